@@ -1,0 +1,45 @@
+// Package durability configures what Gulo stores, defines the store that keeps
+// it, and sweeps away what is no longer needed.
+package durability
+
+import (
+	"time"
+)
+
+// Options configures claims and their retention. The zero value is the default:
+// no deduplication.
+type Options struct {
+	// EnableMessageDeduplication turns claims on. While it is off, no claims
+	// table is made or swept, and any policy fails start-up. Turning it on later
+	// migrates the store by itself.
+	EnableMessageDeduplication bool
+
+	// DeduplicationWindow is how long a Deduplicated policy refuses a finished
+	// key, unless the policy has a window of its own. The default is 24 hours.
+	DeduplicationWindow time.Duration
+
+	// Lease is how long a claim or a queued message stays with an owner that has
+	// stopped renewing it, and so how long a crash delays a retry. The default is
+	// 30 seconds.
+	Lease time.Duration
+
+	// SweepInterval is the pause between sweeps. Sweeps only free space: a key
+	// expires on time without them. The default is 5 minutes.
+	SweepInterval time.Duration
+
+	// InboxRetention is how long a message received from a broker is remembered,
+	// so that its redelivery is dropped. The default is 24 hours.
+	InboxRetention time.Duration
+
+	// StoreTimeout is how long a call waits for the store before it is answered
+	// STORE_UNAVAILABLE. The default is 5 seconds.
+	StoreTimeout time.Duration
+
+	// MaxWaitingCalls is how many calls may wait for the store at once. Any more
+	// are answered STORE_UNAVAILABLE at once. The default is 8,192.
+	MaxWaitingCalls int
+
+	// MaxReplyBytes is the largest reply that is stored. The first caller gets a
+	// larger one whole, and repeats get REPLY_UNAVAILABLE. The default is 1 MiB.
+	MaxReplyBytes int
+}

@@ -1,0 +1,187 @@
+package durability
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"github.com/gulobus/gulo/dedup"
+)
+
+// Store keeps envelopes, claims and the handlers' own data in one database, so
+// that one transaction can cover them all. Package storetest proves an
+// implementation. Names and error texts reach it as valid UTF-8 without NUL.
+type Store interface {
+	dedup.Store
+	Queues
+	Inspector
+
+	// PrepareEnvelopes creates or migrates all but the claims' tables. Many
+	// instances may call it at once.
+	PrepareEnvelopes(ctx context.Context) error
+
+	// Begin opens a transaction for a handler. ctx bounds only the wait for it.
+	Begin(ctx context.Context, isolation sql.IsolationLevel) (Tx, error)
+
+	// Watch calls wake with the name of a queue on which another instance may
+	// have stored work, until ctx ends or the connection is lost, and returns
+	// why. It first calls wake with "" to say that it is listening. A store with
+	// no way to listen does that, and waits for ctx. Polling covers whatever it misses.
+	Watch(ctx context.Context, wake func(queue string)) error
+
+	// SweepEnvelopes deletes up to limit rows that have outlived their use:
+	// inbox keys past their retention, activity older than a day, and the
+	// store's own leftovers. It returns how many it deleted.
+	SweepEnvelopes(ctx context.Context, limit int) (int, error)
+}
+
+// Outbox stores entries. One that a store makes from the user's own
+// transaction stores them if and only if that transaction commits.
+type Outbox interface {
+	// Enqueue stores all of the entries, in order, or none.
+	Enqueue(ctx context.Context, entries []Entry) error
+}
+
+// Queues is the part of a [Store] that workers use.
+type Queues interface {
+	Outbox
+
+	// Fetch leases up to limit entries of a queue, those due first, each with a
+	// new token. It takes entries whose lease has lapsed too. Of each group only
+	// the first stored is ever handed out, and no other until that one is gone.
+	Fetch(ctx context.Context, queue string, limit int, lease time.Duration) ([]Delivery, error)
+
+	// Renew makes each receipt's lease end that long from now, and reports by
+	// position whether its token still holds the entry.
+	Renew(ctx context.Context, receipts []Receipt, lease time.Duration) ([]bool, error)
+
+	// Settle ends deliveries, and reports by position whether each receipt's
+	// token still held the entry. Where it did not, nothing changes.
+	Settle(ctx context.Context, settlements []Settlement) ([]bool, error)
+
+	// Cancel deletes the entries with a ticket that no worker holds, and returns how many.
+	Cancel(ctx context.Context, ticket string) (int, error)
+}
+
+// Entry is one message waiting for one handler.
+type Entry struct {
+	Queue string
+	// Name is the message's wire name, and Handler its handler's.
+	Name, Handler string
+	// MessageID is the envelope's ID.
+	MessageID string
+	// Envelope is a message.Envelope in its binary form.
+	Envelope []byte
+	// Group, if set, orders the entry among those of its queue with the same group.
+	Group string
+	// Ticket, if set, is the name by which the entry can be canceled.
+	Ticket string
+
+	// At, if set, is when the entry is due. Otherwise it is due Delay from now,
+	// by the store's clock. Fetch leaves these and the fields below unset.
+	At    time.Time
+	Delay time.Duration
+
+	// InboxKey, if set, is remembered for InboxRetention. An entry whose key is
+	// remembered already, or came earlier in the same call, is dropped without an error.
+	InboxKey       []byte
+	InboxRetention time.Duration
+
+	// Failure, if set, stores the entry as a dead letter instead.
+	Failure *Failure
+}
+
+// Receipt is a worker's hold on an entry.
+type Receipt struct {
+	// Sequence identifies the entry, and is never used for another.
+	Sequence int64
+	// Token fences the entry: each Fetch sets a new one.
+	Token int64
+}
+
+// Delivery is an entry that a worker has leased.
+type Delivery struct {
+	Entry
+	Receipt
+	// Attempts is the Failure.Attempts of the entry's last Retry, or 0.
+	Attempts int
+	// Lapses counts the fetches, this one included, that took the entry from a
+	// worker whose lease had lapsed. Lapsed says whether this one did.
+	Lapses int
+	Lapsed bool
+}
+
+// Outcome is how a delivery ends.
+type Outcome uint8
+
+const (
+	// Done deletes the entry.
+	Done Outcome = iota + 1
+	// Retry makes the entry due again after a delay. It keeps its place in its group.
+	Retry
+	// Dead makes the entry a dead letter, which lets its group move on.
+	Dead
+)
+
+// Settlement ends a delivery.
+type Settlement struct {
+	Receipt
+	Outcome Outcome
+	// Delay is set for Retry.
+	Delay time.Duration
+	// Failure is set for Retry and Dead.
+	Failure Failure
+}
+
+// Failure says why an entry was not handled.
+type Failure struct {
+	// Reason is a stable UPPER_SNAKE name, such as "ATTEMPTS_EXHAUSTED".
+	Reason string
+	// Error is the text of the last error.
+	Error string
+	// Attempts counts the failed attempts so far.
+	Attempts int
+}
+
+// Tx is a handler's transaction. It is not safe for concurrent use, and ends
+// with one call of Commit or Rollback.
+type Tx interface {
+	// Savepoint marks the start of a nested handler's writes. Calls nest.
+	Savepoint(ctx context.Context) error
+	// EndSavepoint ends the latest savepoint, and undoes its writes unless keep is set.
+	EndSavepoint(ctx context.Context, keep bool) error
+
+	// Cancel is [Queues.Cancel] within the transaction.
+	Cancel(ctx context.Context, ticket string) (int, error)
+
+	// Commit adds the seal to the transaction and commits both, or neither. It
+	// returns ErrFenced if a token in the seal is no longer the owner's, and
+	// wraps ErrUnavailable if the store was lost, the outcome is unknown, or a
+	// conflict means that a retry may work. Any other error is the handler's
+	// fault, such as a deferred constraint, and nothing was committed.
+	Commit(ctx context.Context, seal Seal) error
+
+	// Rollback undoes the transaction. It wraps ErrUnavailable if the connection had been lost.
+	Rollback(ctx context.Context) error
+}
+
+// Seal is what Gulo commits together with a handler's writes.
+type Seal struct {
+	// Entries are the messages that the handler sent.
+	Entries []Entry
+	// Delivery, if set, is the handled entry, which is deleted.
+	Delivery *Receipt
+	// Claims each settle a claim that was taken before the transaction began.
+	Claims []dedup.Change
+	// NestedClaims each settle a claim that may have been taken since, which a
+	// snapshot does not show. None is AtMostOnce.
+	NestedClaims []dedup.Change
+}
+
+var (
+	// ErrFenced means that another owner has taken over a claim or an entry, and nothing was committed.
+	ErrFenced = errors.New("another owner has taken over the work")
+	// ErrUnavailable means that a transaction failed for a reason that may pass.
+	ErrUnavailable = errors.New("the transaction did not finish")
+)
