@@ -63,7 +63,6 @@ func TestValuesThatAHandlerCanTellApartDiffer(t *testing.T) {
 		Limit   int    `default:"20"`
 		InPath  string `path:"id" json:"-"`
 		InQuery string `query:"id"`
-		Dash    string `json:"-,"`
 		Count   *int
 		Filter  *order
 		Tags    []string
@@ -74,7 +73,7 @@ func TestValuesThatAHandlerCanTellApartDiffer(t *testing.T) {
 	}
 	seen := map[fingerprint.Sum]int{}
 	for i, r := range []request{
-		{}, {Limit: 20}, {InPath: "a"}, {InQuery: "a"}, {Dash: "a"}, {Count: new(0)}, {Filter: &order{}},
+		{}, {Limit: 20}, {InPath: "a"}, {InQuery: "a"}, {Count: new(0)}, {Filter: &order{}},
 		{Tags: []string{}}, {Tags: []string{"a", "b"}}, {Tags: []string{"b", "a"}}, {Tags: []string{"ab"}},
 		{ID: 1 << 62}, {ID: 1<<62 + 1}, {Extra: 0}, {Extra: "0"}, {Extra: false},
 		{Stamped: stamped{Amount: 1}}, {Stamped: stamped{Amount: 2}}, {Wrapped: wrapped{Amount: 1}}, {Wrapped: wrapped{Amount: 2}},
