@@ -3,7 +3,11 @@
 package durability
 
 import (
+	"errors"
+	"fmt"
 	"time"
+
+	"github.com/gulobus/gulo/internal/setting"
 )
 
 // Options configures claims and their retention. The zero value is the default:
@@ -42,4 +46,28 @@ type Options struct {
 	// MaxReplyBytes is the largest reply that is stored. The first caller gets a
 	// larger one whole, and repeats get REPLY_UNAVAILABLE. The default is 1 MiB.
 	MaxReplyBytes int
+}
+
+// Validate returns every problem with the options, joined. Starting a bus or a Deduplicator calls it.
+func (o Options) Validate() error {
+	var problems []error
+	for _, field := range []struct {
+		name  string
+		value int64
+	}{
+		{"DeduplicationWindow", int64(o.DeduplicationWindow)},
+		{"SweepInterval", int64(o.SweepInterval)},
+		{"InboxRetention", int64(o.InboxRetention)},
+		{"StoreTimeout", int64(o.StoreTimeout)},
+		{"MaxWaitingCalls", int64(o.MaxWaitingCalls)},
+		{"MaxReplyBytes", int64(o.MaxReplyBytes)},
+	} {
+		if field.value < 0 {
+			problems = append(problems, fmt.Errorf("option Durability.%s is negative: make it positive, or zero for the default", field.name))
+		}
+	}
+	if o.Lease != 0 && o.Lease < setting.MinLease {
+		problems = append(problems, fmt.Errorf("option Durability.Lease is %s: make it at least %s, or zero for the default", o.Lease, setting.MinLease))
+	}
+	return errors.Join(problems...)
 }

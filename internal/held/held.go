@@ -23,8 +23,8 @@ type Handling interface {
 type Claim[Change any] interface {
 	Operation() string
 	AtMostOnce() bool
-	// Lost returns the answer for a call that has lost the claim, or nil.
-	Lost() error
+	// Lost reports whether the lease is known to have run out.
+	Lost() bool
 
 	// Completion returns the change that completes the claim, and false if it
 	// is settled already. A nil reply is one that could not be encoded.

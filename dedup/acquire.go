@@ -1,0 +1,162 @@
+package dedup
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/gulobus/gulo/internal/refusal"
+	"github.com/gulobus/gulo/message"
+)
+
+// ownerLockPatience is how long a repeat waits for a lock that the key's owner may hold.
+const ownerLockPatience = 250 * time.Millisecond
+
+var (
+	errStopped    = errors.New("deduplication is not running")
+	errOverloaded = errors.New("too many calls are waiting for the store")
+	errLocked     = errors.New("the store stayed locked")
+	errSlowClaim  = errors.New("the claim's answer came after its lease had ended")
+)
+
+// acquire makes c the owner of its key, or returns the record of the claim that is.
+//
+// A process asks about one key at a time, and never about one that it holds, so
+// it cannot take over its own work however late its renewals are.
+func (e *Engine) acquire(c *claim) (*Record, error) {
+	for waited := false; ; waited = true {
+		other, err := e.register(c)
+		if err != nil {
+			return nil, refusal.Unavailable(err)
+		}
+		if other == nil {
+			return e.ask(c)
+		}
+		select {
+		case <-other.decided:
+		case <-c.Done():
+			return nil, c.Err()
+		}
+		switch {
+		case other.err != nil:
+			// Another caller's cancellation is no answer to this one.
+			if errors.Is(other.err, ErrStoreUnavailable) {
+				return nil, other.err
+			}
+		case other.record == nil:
+			if e.holds(other) {
+				return other.recordFor(c), nil
+			}
+		case waited || other.record.State != StateRunning:
+			// "Running" may be stale if it was read before this call began. On a second turn it was not.
+			return other.record, nil
+		}
+	}
+}
+
+// register returns the claim that this process already has for c's key, if any.
+func (e *Engine) register(c *claim) (*claim, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if other := e.claims[c.id]; other != nil {
+		return other, nil
+	}
+	if !e.open {
+		return nil, errStopped
+	}
+	e.claims[c.id] = c
+	return nil, nil
+}
+
+func (e *Engine) holds(c *claim) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.claims[c.id] == c
+}
+
+// ask puts a registered claim to the store, and publishes the answer to calls that wait on it.
+func (e *Engine) ask(c *claim) (*Record, error) {
+	defer close(c.decided)
+	if c.record, c.err = e.claimInStore(c); c.record != nil || c.err != nil {
+		e.forget(c)
+	}
+	return c.record, c.err
+}
+
+func (e *Engine) claimInStore(c *claim) (*Record, error) {
+	if err := c.Err(); err != nil {
+		return nil, err
+	}
+	if e.writes.Waiting() >= e.options.MaxWaitingCalls {
+		return nil, refusal.Unavailable(errOverloaded)
+	}
+	answer, asked, err := e.write(c, c.change(ActionClaim))
+	if _, coded := errors.AsType[*message.Error](err); coded {
+		return nil, err
+	}
+	switch {
+	case err != nil && c.Err() != nil:
+		return nil, c.Err()
+	case err != nil:
+		return nil, refusal.Unavailable(err)
+	case answer.Verdict != Applied:
+		return &answer.Record, nil
+	}
+
+	// The claim is granted. If the work cannot start after all, nothing has happened.
+	if err = c.Err(); err == nil && time.Since(asked) >= e.options.Lease {
+		err = refusal.Unavailable(errSlowClaim)
+	}
+	if err != nil {
+		e.settle(c, c.change(ActionRelease))
+		return nil, err
+	}
+	c.Context, c.cancel = context.WithCancelCause(c.Context)
+	e.leases.Hold(c, asked)
+	return nil, nil
+}
+
+// write applies a change, trying again while the store is busy. asked is when the last try began.
+func (e *Engine) write(ctx context.Context, change Change) (answer Answer, asked time.Time, err error) {
+	began := time.Now()
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		asked = time.Now()
+		if answer, err = e.writeOnce(ctx, change); err == nil {
+			err = answer.Err
+		}
+		if err != nil || answer.Verdict != Busy {
+			return answer, asked, err
+		}
+		switch waited := time.Since(began); {
+		case answer.Record.State == StateRunning && waited >= ownerLockPatience:
+			return answer, asked, nil
+		case waited >= e.options.StoreTimeout:
+			return answer, asked, errLocked
+		case !sleep(ctx, pause):
+			return answer, asked, ctx.Err()
+		}
+	}
+}
+
+func (e *Engine) writeOnce(ctx context.Context, change Change) (Answer, error) {
+	single, ok := e.store.(SingleWriter)
+	if !ok || !single.InTransaction(ctx) {
+		return e.writes.Do(ctx, change)
+	}
+	// A batch would wait for the lock that this very call holds.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), e.options.StoreTimeout)
+	defer cancel()
+	answers, err := single.WriteClaims(ctx, []Change{change})
+	if err != nil {
+		e.releaseUnheard(change)
+		return Answer{}, err
+	}
+	return answers[0], nil
+}
+
+// releaseUnheard frees a key that may have been claimed for a call that will not run.
+func (e *Engine) releaseUnheard(change Change) {
+	if change.Action == ActionClaim {
+		e.backlog.add(Change{Action: ActionRelease, ID: change.ID, Token: change.Token}, nil)
+	}
+}

@@ -1,0 +1,131 @@
+// Package dedup makes a repeated request take effect once.
+//
+// A [Policy] says what a repeat gets. It goes on a handler, an HTTP route or an
+// RPC. The [Engine] enforces every policy in the same way: it claims the
+// request's key in a [Store], renews the claim while the work runs, and then
+// completes or releases it.
+package dedup
+
+import (
+	"reflect"
+	"time"
+
+	"github.com/gulobus/gulo/message"
+)
+
+// DefaultHeader carries the key unless a policy or a transport names another header.
+const DefaultHeader = "Idempotency-Key"
+
+// Policy says how an operation treats a key that it has seen. The zero Policy is [Off].
+type Policy struct {
+	rules   Rules
+	keyType reflect.Type
+	keyFrom func(message.Message) string
+}
+
+// Deduplicated refuses a repeat with [ErrDuplicate], whatever its payload. Its
+// default window is Durability.DeduplicationWindow, 24 hours.
+func Deduplicated(options ...Option) Policy {
+	policy := Policy{rules: Rules{Kind: KindDeduplicated}}
+	for _, option := range options {
+		option.apply(&policy)
+	}
+	return policy
+}
+
+// Idempotent answers a repeat with the first successful reply. The same key
+// with another payload is a distinct request, unless [RejectChangedPayload] is
+// given. Its default window is the transport's, or else 1 hour.
+func Idempotent(options ...IdempotentOption) Policy {
+	policy := Policy{rules: Rules{Kind: KindIdempotent}}
+	for _, option := range options {
+		option.apply(&policy)
+	}
+	return policy
+}
+
+// Off guards nothing. It exempts one RPC from its service's policy.
+func Off() Policy { return Policy{} }
+
+// Rules returns the policy as it was declared, with defaults left unset.
+func (p Policy) Rules() Rules { return p.rules }
+
+// Kind tells the policies apart.
+type Kind string
+
+// The kinds of [Off], [Deduplicated] and [Idempotent].
+const (
+	KindOff          Kind = ""
+	KindDeduplicated Kind = "deduplicated"
+	KindIdempotent   Kind = "idempotent"
+)
+
+// Rules describes a policy. Each field is set by the option of that name.
+type Rules struct {
+	Kind                 Kind
+	Window               time.Duration
+	Header               string
+	Optional             bool
+	RejectChangedPayload bool
+	AtMostOnce           bool
+	// KeyFromMessage is set by [KeyFrom].
+	KeyFromMessage bool
+}
+
+// IdempotentOption adjusts an [Idempotent] policy.
+type IdempotentOption interface{ apply(*Policy) }
+
+// Option adjusts either policy.
+type Option interface {
+	IdempotentOption
+	forEitherPolicy()
+}
+
+type option func(*Policy)
+
+func (o option) apply(p *Policy) { o(p) }
+func (option) forEitherPolicy()  {}
+
+// Window sets how long a finished key is remembered, counted from completion.
+// After it, the same key runs again.
+func Window(window time.Duration) Option {
+	return option(func(p *Policy) { p.rules.Window = window })
+}
+
+// Header names the HTTP header, gRPC metadata or envelope header that carries
+// the key, in any letter case. The default is the transport's, or else [DefaultHeader].
+func Header(name string) Option {
+	return option(func(p *Policy) { p.rules.Header = name })
+}
+
+// Optional lets a call without a key run unguarded, at the cost of no query. By
+// default it is refused with [ErrKeyMissing].
+func Optional() Option {
+	return option(func(p *Policy) { p.rules.Optional = true })
+}
+
+// AtMostOnce prefers a lost effect to a doubled one. Once the handler has
+// started, only an error marked with [Release] frees the key. After any other
+// failure, or a crash, repeats get [ErrOutcomeUnknown] for one window, or until
+// an operator decides. By default a failure or a crash lets a retry run.
+func AtMostOnce() Option {
+	return option(func(p *Policy) { p.rules.AtMostOnce = true })
+}
+
+// KeyFrom takes the key from the message alone, ignoring any that the sender
+// gives. It is for handlers' policies. The key that M's zero value gives counts
+// as missing, so unset fields never make calls share a key.
+func KeyFrom[M message.Message](key func(M) string) Option {
+	return option(func(p *Policy) {
+		p.rules.KeyFromMessage = true
+		p.keyType = reflect.TypeFor[M]()
+		p.keyFrom = func(msg message.Message) string { return key(msg.(M)) }
+	})
+}
+
+// RejectChangedPayload refuses a known key that comes with another payload,
+// with [ErrKeyReused]. Use it wherever money moves. By default such a call is a
+// distinct request, and runs.
+func RejectChangedPayload() IdempotentOption {
+	return option(func(p *Policy) { p.rules.RejectChangedPayload = true })
+}

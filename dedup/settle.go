@@ -1,0 +1,152 @@
+package dedup
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// maxLateReleases bounds memory in an outage. A release that is dropped only
+	// leaves its key to lapse with the lease.
+	maxLateReleases = 10_000
+	backlogBatch    = 64
+)
+
+// settle ends a claim, on a context that its caller cannot cancel. If the store
+// does not answer, the backlog goes on trying and the caller is not kept waiting.
+func (e *Engine) settle(c *claim, change Change) {
+	answer, _, err := e.write(context.WithoutCancel(c), change)
+	if err == nil && answer.Verdict != Busy {
+		e.settled(c, change, answer)
+		return
+	}
+	e.observer.Log.WarnContext(c, "a claim could not be settled, and will be tried again", "operation", c.guard.operation, "error", err)
+	if change.Action == ActionRelease {
+		e.forget(c)
+		c = nil
+	}
+	e.backlog.add(change, c)
+}
+
+func (e *Engine) settled(c *claim, change Change, answer Answer) {
+	if answer.Verdict == Refused && change.Action == ActionSettle && change.State != StateUnknown {
+		e.observer.Log.Warn("work finished after its claim was lost, so it may have run twice", "operation", c.guard.operation, "claim", c.id)
+	}
+	e.forget(c)
+}
+
+// backlog retries what the store did not take. A claim that awaits its
+// completion stays held and renewed, so its work is not run again meanwhile.
+type backlog struct {
+	engine *Engine
+	wake   chan struct{}
+
+	mu       sync.Mutex
+	items    []lateChange
+	releases int
+}
+
+type lateChange struct {
+	change Change
+	claim  *claim // nil for a release
+	since  time.Time
+}
+
+func newBacklog(e *Engine) *backlog {
+	return &backlog{engine: e, wake: make(chan struct{}, 1)}
+}
+
+func (b *backlog) add(change Change, c *claim) {
+	b.keep(lateChange{change, c, time.Now()})
+	select {
+	case b.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (b *backlog) keep(items ...lateChange) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, item := range items {
+		if item.claim == nil {
+			if b.releases == maxLateReleases {
+				continue
+			}
+			b.releases++
+		}
+		b.items = append(b.items, item)
+	}
+}
+
+func (b *backlog) run(ctx context.Context) {
+	longest := min(b.engine.options.Lease/10, 250*time.Millisecond)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-b.wake:
+		}
+		for pause := time.Millisecond; !b.flush(ctx) && sleep(ctx, pause); {
+			pause = min(2*pause, longest)
+		}
+	}
+}
+
+// flush tries everything once, and reports whether all of it went through.
+func (b *backlog) flush(ctx context.Context) bool {
+	b.mu.Lock()
+	items := b.items
+	b.items, b.releases = nil, 0
+	b.mu.Unlock()
+
+	// Completions go first: they are what keeps work from running twice.
+	slices.SortStableFunc(items, func(x, y lateChange) int { return int(x.change.Action) - int(y.change.Action) })
+	drained := true
+	for len(items) > 0 {
+		n := min(len(items), backlogBatch)
+		left, err := b.write(ctx, items[:n])
+		if err != nil {
+			b.keep(items...)
+			return false
+		}
+		b.keep(left...)
+		drained, items = drained && len(left) == 0, items[n:]
+	}
+	return drained
+}
+
+// write returns the items that need another try.
+func (b *backlog) write(ctx context.Context, items []lateChange) (left []lateChange, err error) {
+	changes := make([]Change, len(items))
+	for i, item := range items {
+		changes[i] = item.change
+	}
+	ctx, cancel := context.WithTimeout(ctx, b.engine.options.StoreTimeout)
+	defer cancel()
+	answers, err := b.engine.writeBatch(ctx, changes)
+	if err != nil {
+		return nil, err
+	}
+	for i, item := range items {
+		switch answer := answers[i]; {
+		case answer.Err == nil && answer.Verdict != Busy:
+			if item.claim != nil {
+				b.engine.settled(item.claim, item.change, answer)
+			}
+		case item.claim == nil:
+			if time.Since(item.since) < b.engine.options.Lease {
+				left = append(left, item)
+			}
+		case time.Since(item.since) >= item.claim.guard.rules.Window:
+			b.engine.forget(item.claim) // the key would have expired by now
+		default:
+			if answer.Err != nil && item.change.State == StateReplied {
+				item.change = item.claim.settlement(StateDone, nil) // the reply may be what the store refuses
+			}
+			left = append(left, item)
+		}
+	}
+	return left, nil
+}
