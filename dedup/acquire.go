@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/internal/refusal"
 	"github.com/gulobus/gulo/message"
 )
@@ -119,7 +120,7 @@ func (e *Engine) claimInStore(c *claim) (*Record, error) {
 // write applies a change, trying again while the store is busy. asked is when the last try began.
 func (e *Engine) write(ctx context.Context, change Change) (answer Answer, asked time.Time, err error) {
 	began := time.Now()
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+	for delay := time.Millisecond; ; delay = min(2*delay, 50*time.Millisecond) {
 		asked = time.Now()
 		if answer, err = e.writeOnce(ctx, change); err == nil {
 			err = answer.Err
@@ -132,7 +133,7 @@ func (e *Engine) write(ctx context.Context, change Change) (answer Answer, asked
 			return answer, asked, nil
 		case waited >= e.options.StoreTimeout:
 			return answer, asked, errLocked
-		case !sleep(ctx, pause):
+		case !pause.For(ctx, delay):
 			return answer, asked, ctx.Err()
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/gulobus/gulo/internal/batch"
 	"github.com/gulobus/gulo/internal/lease"
 	"github.com/gulobus/gulo/internal/observe"
+	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/internal/setting"
 	"github.com/gulobus/gulo/telemetry"
 )
@@ -98,7 +99,7 @@ func (e *Engine) Stop(ctx context.Context) error {
 	if stop == nil {
 		return nil
 	}
-	for e.inHand() > 0 && sleep(ctx, 5*time.Millisecond) {
+	for e.inHand() > 0 && pause.For(ctx, 5*time.Millisecond) {
 	}
 	stop()
 	e.background.Wait()
@@ -153,14 +154,4 @@ func (e *Engine) renew(ctx context.Context, claims []*claim) []lease.Renewal {
 		}
 	}
 	return renewals
-}
-
-// sleep reports whether the whole pause passed before ctx ended.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(pause):
-		return true
-	}
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/gulobus/gulo/internal/pause"
 )
 
 const (
@@ -88,8 +90,8 @@ func (b *backlog) run(ctx context.Context) {
 			return
 		case <-b.wake:
 		}
-		for pause := time.Millisecond; !b.flush(ctx) && sleep(ctx, pause); {
-			pause = min(2*pause, longest)
+		for delay := time.Millisecond; !b.flush(ctx) && pause.For(ctx, delay); {
+			delay = min(2*delay, longest)
 		}
 	}
 }

@@ -39,6 +39,11 @@ type Options struct {
 	// STORE_UNAVAILABLE. The default is 5 seconds.
 	StoreTimeout time.Duration
 
+	// TransactionWait is how long a handler waits for a connection, or for
+	// SQLite's one writer, when it asks for its transaction. After that the call
+	// is answered STORE_UNAVAILABLE. The default is 30 seconds.
+	TransactionWait time.Duration
+
 	// MaxWaitingCalls is how many calls may wait for the store at once. Any more
 	// are answered STORE_UNAVAILABLE at once. The default is 8,192.
 	MaxWaitingCalls int
@@ -59,6 +64,7 @@ func (o Options) Validate() error {
 		{"SweepInterval", int64(o.SweepInterval)},
 		{"InboxRetention", int64(o.InboxRetention)},
 		{"StoreTimeout", int64(o.StoreTimeout)},
+		{"TransactionWait", int64(o.TransactionWait)},
 		{"MaxWaitingCalls", int64(o.MaxWaitingCalls)},
 		{"MaxReplyBytes", int64(o.MaxReplyBytes)},
 	} {

@@ -156,7 +156,8 @@ type Tx interface {
 	Cancel(ctx context.Context, ticket string) (int, error)
 
 	// Commit adds the seal to the transaction and commits both, or neither. It
-	// returns ErrFenced if a token in the seal is no longer the owner's, and
+	// returns ErrFenced unless every token in the seal still owns its entry or its
+	// running claim, so that one seal can never commit twice. It
 	// wraps ErrUnavailable if the store was lost, the outcome is unknown, or a
 	// conflict means that a retry may work. Any other error is the handler's
 	// fault, such as a deferred constraint, and nothing was committed.

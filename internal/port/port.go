@@ -39,6 +39,10 @@ type Bus interface {
 	// for each of its handlers, and a Seal commits with the stored message.
 	Enqueuer(msg reflect.Type) (Target, error)
 
+	// RunScheduled makes every waiting message due now, in the store and in memory.
+	RunScheduled(ctx context.Context) error
+	// Wake makes every worker look for work now.
+	Wake()
 	// Watch tells watch what becomes of each queued message, until stop is called.
 	Watch(watch func(Event)) (stop func())
 }
@@ -55,7 +59,7 @@ type Transport interface {
 	Start(ctx context.Context) error
 	// Stop stops taking work and lets calls in hand finish. When ctx ends it
 	// closes what is left and returns, even if a handler ignores its context.
-	// Transports stop at the same time, while queues are still worked.
+	// Transports stop at the same time, while handlers still run and can send.
 	Stop(ctx context.Context) error
 	// Health says why the transport cannot serve, or is nil.
 	Health(ctx context.Context) error

@@ -10,6 +10,7 @@ const (
 	SweepInterval       = 5 * time.Minute
 	InboxRetention      = 24 * time.Hour
 	StoreTimeout        = 5 * time.Second
+	TransactionWait     = 30 * time.Second
 	MaxWaitingCalls     = 8192
 	MaxReplyBytes       = 1 << 20
 )
