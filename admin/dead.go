@@ -1,0 +1,185 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/text"
+	"github.com/gulobus/gulo/message"
+)
+
+const (
+	// deadBatch keeps each step of a replay or discard short, so that it holds no lock for long.
+	deadBatch = 500
+	// countedGroups bounds the memory of a count, where every error may have a text of its own.
+	countedGroups = 1000
+)
+
+// DeadLetter is a message that will not be handled unless it is replayed.
+type DeadLetter struct {
+	// ID grows with each dead letter. A replayed message that dies again gets a new one.
+	ID int64
+	// Queue, Name and Handler say where the message waited, its wire name, and whom it was for.
+	Queue, Name, Handler string
+	durability.Failure
+	DiedAt time.Time
+	// Envelope is the whole message. If it cannot be decoded, Undecodable says
+	// why, and the Body holds the stored bytes.
+	Envelope    message.Envelope
+	Undecodable error
+}
+
+// DeadPage is one page of dead letters, newest first.
+type DeadPage struct {
+	Letters []DeadLetter
+	// NextBeforeID is the filter's BeforeID for the next page, or 0 on the last.
+	NextBeforeID int64
+}
+
+// DeadSelection is the dead letters that matched a filter at one moment.
+type DeadSelection struct {
+	// Filter selects them, and none that died since.
+	Filter durability.DeadFilter
+	// Count is how many they are. With AtLeast, their errors were too varied to count them all.
+	Count   int
+	AtLeast bool
+}
+
+// DeadLetters returns a page of up to limit dead letters that match. Here and in
+// the other methods, the zero filter selects all, and IDs that are empty but not nil select none.
+func (a *Admin) DeadLetters(ctx context.Context, filter durability.DeadFilter, limit int) (DeadPage, error) {
+	if err := checkLimit(limit); err != nil {
+		return DeadPage{}, err
+	}
+	if err := a.needEnvelopes(ctx); err != nil {
+		return DeadPage{}, err
+	}
+	stored, err := a.store.DeadLetters(ctx, asStored(filter), min(limit, math.MaxInt32-1)+1)
+	if err != nil {
+		return DeadPage{}, fmt.Errorf("list dead letters: %w", err)
+	}
+	var page DeadPage
+	if len(stored) > limit {
+		stored, page.NextBeforeID = stored[:limit], stored[limit-1].ID
+	}
+	for _, letter := range stored {
+		page.Letters = append(page.Letters, deadLetterOf(letter))
+	}
+	return page, nil
+}
+
+// DeadLetter returns one dead letter, or fails with [ErrNotFound].
+func (a *Admin) DeadLetter(ctx context.Context, id int64) (DeadLetter, error) {
+	page, err := a.DeadLetters(ctx, durability.DeadFilter{IDs: []int64{id}}, 1)
+	if err != nil {
+		return DeadLetter{}, err
+	}
+	if len(page.Letters) == 0 {
+		return DeadLetter{}, fmt.Errorf("dead letter %d was %w", id, ErrNotFound)
+	}
+	return page.Letters[0], nil
+}
+
+// DeadGroups counts the dead letters that match by how they failed, and returns up to limit groups, largest first.
+func (a *Admin) DeadGroups(ctx context.Context, filter durability.DeadFilter, limit int) ([]durability.DeadGroup, error) {
+	if err := checkLimit(limit); err != nil {
+		return nil, err
+	}
+	if err := a.needEnvelopes(ctx); err != nil {
+		return nil, err
+	}
+	groups, err := a.store.DeadGroups(ctx, asStored(filter), limit)
+	if err != nil {
+		return nil, fmt.Errorf("group dead letters: %w", err)
+	}
+	return groups, nil
+}
+
+// SelectDead counts the dead letters that match now. Replaying or discarding the
+// selection's filter later touches no more than an operator has agreed to.
+func (a *Admin) SelectDead(ctx context.Context, filter durability.DeadFilter) (DeadSelection, error) {
+	filter, err := a.untilNow(ctx, filter)
+	if err != nil {
+		return DeadSelection{}, err
+	}
+	groups, err := a.DeadGroups(ctx, filter, countedGroups+1)
+	if err != nil {
+		return DeadSelection{}, err
+	}
+	selection := DeadSelection{Filter: filter, AtLeast: len(groups) > countedGroups}
+	for _, group := range groups {
+		selection.Count += group.Count
+	}
+	return selection, nil
+}
+
+// ReplayDead moves the dead letters that match, oldest first, to the ends of
+// their queues with no attempts spent, and returns how many, after an error too.
+// It leaves those that die while it runs, so it always ends. progress, if set,
+// is given the running total.
+func (a *Admin) ReplayDead(ctx context.Context, filter durability.DeadFilter, progress func(done int)) (int, error) {
+	return a.drain(ctx, "replay", durability.Store.ReplayDead, filter, progress)
+}
+
+// DiscardDead deletes the dead letters that match, for good. In all else it is like [Admin.ReplayDead].
+func (a *Admin) DiscardDead(ctx context.Context, filter durability.DeadFilter, progress func(done int)) (int, error) {
+	return a.drain(ctx, "discard", durability.Store.DiscardDead, filter, progress)
+}
+
+type deadStep func(durability.Store, context.Context, durability.DeadFilter, int) (int, error)
+
+func (a *Admin) drain(ctx context.Context, verb string, step deadStep, filter durability.DeadFilter, progress func(int)) (done int, err error) {
+	if filter, err = a.untilNow(ctx, filter); err != nil {
+		return 0, err
+	}
+	for {
+		n, err := step(a.store, ctx, filter, deadBatch)
+		if err != nil {
+			return done, fmt.Errorf("%s dead letters: %w", verb, err)
+		}
+		if n == 0 {
+			return done, nil
+		}
+		if done += n; progress != nil {
+			progress(done)
+		}
+	}
+}
+
+// untilNow narrows a filter to the dead letters that exist already.
+func (a *Admin) untilNow(ctx context.Context, filter durability.DeadFilter) (durability.DeadFilter, error) {
+	newest, err := a.DeadLetters(ctx, durability.DeadFilter{BeforeID: filter.BeforeID}, 1)
+	if err != nil {
+		return filter, err
+	}
+	if filter.BeforeID = 1; len(newest.Letters) > 0 {
+		filter.BeforeID = newest.Letters[0].ID + 1
+	}
+	return asStored(filter), nil
+}
+
+// asStored spells a filter's texts as a store does. It also keeps an empty list
+// of IDs, or a negative bound, from selecting everything.
+func asStored(filter durability.DeadFilter) durability.DeadFilter {
+	for _, field := range []*string{&filter.Queue, &filter.Name, &filter.Handler, &filter.Reason, &filter.Error, &filter.ErrorContains} {
+		*field = text.Storable(*field, math.MaxInt)
+	}
+	if (filter.IDs != nil && len(filter.IDs) == 0) || filter.BeforeID < 0 {
+		filter.BeforeID = 1
+	}
+	return filter
+}
+
+func deadLetterOf(stored durability.DeadLetter) DeadLetter {
+	letter := DeadLetter{ID: stored.ID, Queue: stored.Queue, Name: stored.Name, Handler: stored.Handler, DiedAt: stored.DiedAt}
+	if stored.Failure != nil {
+		letter.Failure = *stored.Failure
+	}
+	if letter.Undecodable = letter.Envelope.UnmarshalBinary(stored.Envelope); letter.Undecodable != nil {
+		letter.Envelope = message.Envelope{ID: stored.MessageID, Name: stored.Name, Body: stored.Envelope}
+	}
+	return letter
+}
