@@ -20,9 +20,15 @@ import (
 // "--maxmemory-policy", "allkeys-lru", and returns its address.
 func Redis(t testing.TB, args ...string) string {
 	t.Helper()
+	return RedisServer(t, args...).Addr()
+}
+
+// RedisServer is [Redis] for a test that stops and starts its server.
+func RedisServer(t testing.TB, args ...string) *servers.Redis {
+	t.Helper()
 	server, err := servers.StartRedis(t.Context(), args...)
 	adopt(t, server, err)
-	return server.Addr()
+	return server
 }
 
 // RedisCluster starts a cluster of three nodes, which takes a few seconds, and

@@ -68,6 +68,12 @@ func (p *process) Start(ctx context.Context) error {
 	return errors.Join(err, failure)
 }
 
+// Log returns the output of all of the server's runs.
+func (p *process) Log() []byte {
+	output, _ := os.ReadFile(filepath.Join(p.dir, "log")) // there is none before the first run
+	return output
+}
+
 // Kill ends the server with SIGKILL, and keeps its data.
 func (p *process) Kill() { p.end(syscall.SIGKILL) }
 
@@ -147,7 +153,8 @@ func (p *process) launchOnFreePort(ctx context.Context, prepare func() error) (e
 }
 
 func (p *process) launch(ctx context.Context) error {
-	log, err := os.Create(filepath.Join(p.dir, "log"))
+	earlier := len(p.Log())
+	log, err := os.OpenFile(filepath.Join(p.dir, "log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -175,7 +182,7 @@ func (p *process) launch(ctx context.Context) error {
 	var output []byte
 	err = poll(ctx, func() bool {
 		alive := p.running()
-		output, _ = os.ReadFile(log.Name())
+		output = p.Log()[earlier:]
 		return !alive || bytes.Contains(output, []byte(p.readyLine))
 	})
 	if err == nil && !p.running() {
