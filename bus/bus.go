@@ -27,7 +27,9 @@ type Bus struct {
 	observer *observe.Observer
 	store    durability.Store
 	// claimStore is nil while deduplication is off.
-	claimStore   dedup.Store
+	claimStore dedup.Store
+	// sharesStore says that claims are in store, so that a handler's transaction can complete them.
+	sharesStore  bool
 	deduplicator *durability.Deduplicator
 	sends        *batch.Batcher[[]durability.Entry, struct{}]
 
@@ -78,6 +80,8 @@ func New(options Options) *Bus {
 			b.claimStore = b.store
 		}
 	}
+	b.sharesStore = b.store != nil && b.claimStore != nil &&
+		(options.ClaimStore == nil || (reflect.ValueOf(b.store).Comparable() && b.claimStore == dedup.Store(b.store)))
 	b.deduplicator = durability.NewDeduplicator(b.claimStore, options.Durability, options.Telemetry)
 	b.handling, b.abortHandling = context.WithCancelCause(context.Background())
 	b.sends = batch.New(batch.Config[[]durability.Entry, struct{}]{
@@ -110,11 +114,6 @@ func (b *Bus) Manifest() manifest.Manifest {
 		return *m
 	}
 	return manifest.Manifest{}
-}
-
-// seals reports whether a handler's transaction can complete claims.
-func (b *Bus) seals() bool {
-	return b.store != nil && b.claimStore == dedup.Store(b.store)
 }
 
 // crew is background goroutines that stop together. They never inherit the context of Start, which soon ends.

@@ -13,7 +13,7 @@ import (
 // reports whether there were any. One that a worker is handling runs on. In a
 // transactional handler, stored messages are withdrawn only if it commits.
 func (b *Bus) Cancel(ctx context.Context, ticket string) (bool, error) {
-	if err := b.enter(); err != nil {
+	if err := b.enterFrom(ctx); err != nil {
 		return false, err
 	}
 	defer b.leave()

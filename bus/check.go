@@ -203,7 +203,7 @@ func (b *Bus) describe(served []manifest.Operation) *manifest.Manifest {
 		if h.relay != nil {
 			continue
 		}
-		operation := port.Describe(manifest.KindHandler, h.operation, h.guard.Rules(), h.Transactional && b.seals())
+		operation := port.Describe(manifest.KindHandler, h.operation, h.guard.Rules(), h.Transactional && b.sharesStore)
 		if operation.Transactional = h.Transactional; h.queue != nil {
 			operation.Queue = h.queue.name
 		}

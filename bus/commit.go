@@ -27,7 +27,19 @@ var errRolledBack = errors.New("the enclosing transaction rolled back")
 // commit makes a successful run's writes, sends and claims take effect. If it
 // fails, rollback follows. None of it heeds the caller's cancellation: the work is done.
 func (r *run) commit() error {
-	tx := r.end(succeeded)
+	r.ending.Lock()
+	defer r.ending.Unlock()
+	tx := r.end(committing)
+	outcome := failed
+	defer func() { r.end(outcome) }()
+	err := r.takeEffect(tx)
+	if err == nil {
+		outcome = succeeded
+	}
+	return err
+}
+
+func (r *run) takeEffect(tx durability.Tx) error {
 	if r.parent != nil {
 		return r.joinParent(tx)
 	}
@@ -39,7 +51,7 @@ func (r *run) commit() error {
 	if r.delivery != nil && r.delivery.worker.durable {
 		seal.Delivery = &r.delivery.Receipt
 	}
-	sealsClaims := r.bus.seals() && (r.claim != nil || r.edge != nil || len(r.nested) > 0)
+	sealsClaims := r.bus.sharesStore && (r.claim != nil || r.edge != nil || len(r.nested) > 0)
 	mustAgree := 0
 	for _, present := range [...]bool{len(seal.Entries) > 0, seal.Delivery != nil, sealsClaims} {
 		if present {
@@ -118,7 +130,7 @@ func (r *run) addClaims(seal *durability.Seal) (sealed []claim, err error) {
 		if c == nil {
 			return
 		}
-		if !r.bus.seals() {
+		if !r.bus.sharesStore {
 			// The commit cannot check a claim in another store. What this process knows must do.
 			if c.Lost() {
 				err = durability.ErrFenced
@@ -198,17 +210,22 @@ func (r *run) endSavepoint(tx durability.Tx, keep bool) error {
 	if tx == nil {
 		return nil
 	}
-	root := r.root()
-	if root.OpenTx() == nil {
-		return root.endedError()
+	defer func() { <-r.parent.turn }()
+	if r.parent.currentState() != running || r.OpenTx() == nil {
+		return r.parent.endedError()
 	}
 	err := r.bus.withStoreTimeout(context.WithoutCancel(r.Context), func(ctx context.Context) error { return tx.EndSavepoint(ctx, keep) })
 	if err != nil {
-		root.mu.Lock()
-		defer root.mu.Unlock()
-		root.broken = fmt.Errorf("nested handler %s broke the transaction: %w", r.handler.operation, err)
+		r.breakTransaction(fmt.Errorf("nested handler %s broke the transaction: %w", r.handler.operation, err))
 	}
 	return err
+}
+
+func (r *run) breakTransaction(why error) {
+	root := r.root()
+	root.mu.Lock()
+	defer root.mu.Unlock()
+	root.broken = why
 }
 
 func (b *Bus) withStoreTimeout(ctx context.Context, call func(context.Context) error) error {

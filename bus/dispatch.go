@@ -58,8 +58,9 @@ func (b *Bus) dispatch(ctx context.Context, r *run) (err error) {
 	}
 
 	result, err := h.guard.Do(ctx, dedup.Call{Key: r.key(), Message: r.msg}, func(guarded context.Context) ([]byte, error) {
-		if guarded != ctx { // an Optional policy claims nothing for a call without a key
-			r.claim = held.ClaimFrom[dedup.Change](guarded)
+		// An Optional policy claims nothing for a call without a key.
+		if own := held.ClaimFrom[dedup.Change](guarded); own != held.ClaimFrom[dedup.Change](ctx) {
+			r.claim = own
 		}
 		err := r.execute(guarded)
 		return r.storedReply, err
@@ -68,7 +69,7 @@ func (b *Bus) dispatch(ctx context.Context, r *run) (err error) {
 		return err
 	}
 	if h.Reply != nil {
-		if r.reply, err = codec.New(h.Reply, result.Reply, codec.ContentType(h.Reply)); err != nil {
+		if r.reply, err = decodeResult(h.Reply, result.Reply); err != nil {
 			b.observer.Log.WarnContext(ctx, "a stored reply could not be decoded", "operation", h.operation, "error", err)
 			return dedup.ErrReplyUnavailable
 		}
@@ -111,6 +112,9 @@ func (r *run) execute(ctx context.Context) (err error) {
 		if err != nil {
 			err = r.rollback(err)
 		}
+		for _, do := range r.afterwards {
+			do()
+		}
 		observer.Handler(ctx, h.operation, start, err)
 		span.End(err)
 	}()
@@ -138,6 +142,14 @@ func encodeResult(reply any) ([]byte, error) {
 		body = []byte{}
 	}
 	return body, err
+}
+
+func decodeResult(t reflect.Type, body []byte) (any, error) {
+	contentType := codec.ContentType(t)
+	if t.Kind() == reflect.Pointer && contentType == codec.JSON && string(body) == "null" {
+		return reflect.Zero(t).Interface(), nil
+	}
+	return codec.New(t, body, contentType)
 }
 
 // encodeReply returns nil if it fails. The handler has succeeded, so its claim must complete all the same.

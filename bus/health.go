@@ -43,7 +43,7 @@ func (b *Bus) Health(ctx context.Context) Health {
 	if b.store != nil {
 		add("store", b.store.Ping)
 	}
-	if b.claimStore != nil && !b.seals() {
+	if b.claimStore != nil && !b.sharesStore {
 		add("claim store", b.claimStore.Ping)
 	}
 	for _, transport := range b.declared.transports {

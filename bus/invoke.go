@@ -45,7 +45,7 @@ func InvokeBidiStream[M message.Message, R any](ctx context.Context, b *Bus, mes
 }
 
 func (b *Bus) invoke(ctx context.Context, r *run, msg reflect.Type, shape handler.Shape, reply reflect.Type, options []InvokeOption) (any, error) {
-	if err := b.enter(); err != nil {
+	if err := b.enterFrom(ctx); err != nil {
 		return nil, err
 	}
 	defer b.leave()

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gulobus/gulo/internal/held"
 	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/sweep"
@@ -20,7 +21,8 @@ const (
 	phasePreparing
 	phaseOpening // messages flow, and listeners are opening
 	phaseReady
-	phaseDraining
+	phaseDraining // not ready, and still serving
+	phaseClosing  // only the work in hand may call or send
 	phaseStopped
 )
 
@@ -28,6 +30,8 @@ const (
 const drainHorizon = 2 * time.Second
 
 var errStopping = errors.New("the bus is stopping")
+
+func notRunning() error { return message.Errorf(message.Unavailable, "the bus is not running") }
 
 // Start checks the whole configuration and reports every problem at once. It
 // then migrates the store, starts the workers and opens the transports'
@@ -97,7 +101,7 @@ func (b *Bus) open(ctx context.Context) error {
 }
 
 func (b *Bus) warnOfUnsealedTransactions() {
-	if b.seals() {
+	if b.sharesStore {
 		return
 	}
 	for _, operation := range b.Manifest().Operations {
@@ -114,8 +118,9 @@ func (b *Bus) warnOfUnsealedTransactions() {
 }
 
 // Stop drops readiness, stops taking work, lets the work in hand finish and
-// drains the queues in memory. Shortly before ctx's deadline it cancels the
-// handlers that are left, and it returns by then even if they ignore that.
+// drains the queues in memory. Meanwhile only a handler's context can still call
+// and send. Shortly before ctx's deadline it cancels the queued handlers that
+// are left, and it returns by then even if they ignore that.
 // Their claims and messages are not released, and move on when their leases lapse.
 func (b *Bus) Stop(ctx context.Context) error {
 	b.transition.Lock()
@@ -138,14 +143,14 @@ func (b *Bus) stop(ctx context.Context) error {
 
 	b.intake.dismiss()
 	errs := b.eachTransport(func(t port.Transport) error { return t.Stop(patience) })
+	b.phase.CompareAndSwap(phaseDraining, phaseClosing)
 	b.intake.wait(patience)
-	if !b.drain(patience) {
-		b.abortHandling(errStopping)
-		for b.inHand() > 0 && pause.For(limit, 5*time.Millisecond) {
-		}
+	b.drain(patience)
+	b.abortHandling(errStopping)
+	b.intake.wait(limit)
+	for b.inHand() > 0 && pause.For(limit, 5*time.Millisecond) {
 	}
 	b.phase.Store(phaseStopped)
-	b.abortHandling(errStopping)
 	if n := b.inHand(); n > 0 && limit.Err() != nil {
 		errs = append(errs, fmt.Errorf("stopped with %d calls still running: %w", n, limit.Err()))
 	}
@@ -182,19 +187,16 @@ func (b *Bus) eachTransport(step func(port.Transport) error) []error {
 	return errs
 }
 
-// drain reports whether the bus fell idle before ctx ended.
-func (b *Bus) drain(ctx context.Context) bool {
+// drain returns when the bus has fallen idle, or ctx ends.
+func (b *Bus) drain(ctx context.Context) {
 	for {
 		// Counted on either side of the look at the queues, so that a message which moves between them is seen.
 		finished, busy := b.finished.Load(), false
 		for _, q := range b.queues {
 			busy = busy || (q.memory != nil && q.memory.BusyWithin(drainHorizon))
 		}
-		if !busy && b.begun.Load() == finished {
-			return true
-		}
-		if !pause.For(ctx, 2*time.Millisecond) {
-			return false
+		if idle := !busy && b.begun.Load() == finished; idle || !pause.For(ctx, 2*time.Millisecond) {
+			return
 		}
 	}
 }
@@ -204,7 +206,20 @@ func (b *Bus) enter() error {
 	b.begun.Add(1)
 	if phase := b.phase.Load(); phase < phaseOpening || phase == phaseStopped {
 		b.leave()
-		return message.Errorf(message.Unavailable, "the bus is not running")
+		return notRunning()
+	}
+	return nil
+}
+
+// enterFrom is enter for a call that a closing bus takes only from the work in
+// hand. Otherwise steady callers could keep a stop from ever ending.
+func (b *Bus) enterFrom(ctx context.Context) error {
+	if err := b.enter(); err != nil {
+		return err
+	}
+	if b.phase.Load() == phaseClosing && ctx.Value(held.HandlingKey{}) == nil && ctx.Value(held.ClaimKey{}) == nil {
+		b.leave()
+		return notRunning()
 	}
 	return nil
 }

@@ -60,7 +60,7 @@ func (p busPort) Target(msg, reply reflect.Type, shape handler.Shape) (port.Targ
 	if err := h.checkReply(reply); err != nil {
 		return nil, err
 	}
-	return &target{bus: p.bus, run: h, handlers: []*binding{h}, seals: h.Transactional && p.bus.seals()}, nil
+	return &target{bus: p.bus, run: h, handlers: []*binding{h}, seals: h.Transactional && p.bus.sharesStore}, nil
 }
 
 func (p busPort) Enqueuer(msg reflect.Type) (port.Target, error) {
@@ -89,7 +89,7 @@ func (p busPort) Enqueuer(msg reflect.Type) (port.Target, error) {
 	return &target{
 		bus: b, run: sender,
 		handlers: slices.DeleteFunc(slices.Clone(recipients), func(h *binding) bool { return h.relay != nil }),
-		seals:    b.seals() && !slices.ContainsFunc(recipients, func(h *binding) bool { return h.queue.memory != nil }),
+		seals:    b.sharesStore && !slices.ContainsFunc(recipients, func(h *binding) bool { return h.queue.memory != nil }),
 	}, nil
 }
 
@@ -141,7 +141,7 @@ func (t *target) Describe(kind manifest.Kind, name string, edge dedup.Rules, hea
 	if h := t.guarded(); h != nil {
 		rules := t.Rules()
 		rules.Header = cmp.Or(header, rules.Header, dedup.DefaultHeader)
-		inner := port.Describe(kind, name, rules, h.Transactional && t.bus.seals())
+		inner := port.Describe(kind, name, rules, h.Transactional && t.bus.sharesStore)
 		if inner.Policy.OnHandler = true; operation.Policy == nil {
 			operation = inner
 		} else if operation.Guarantee == manifest.AtLeastOnce {
@@ -171,7 +171,7 @@ func (t *target) Admit(ctx context.Context, msg message.Message) (err error) {
 }
 
 func (t *target) Invoke(ctx context.Context, call port.Call) (port.Reply, error) {
-	if err := t.bus.enter(); err != nil {
+	if err := t.bus.enterFrom(ctx); err != nil {
 		return port.Reply{}, held.WithMark(err, held.NoEffect)
 	}
 	defer t.bus.leave()

@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -63,8 +64,8 @@ func (q *queue) fetchStored(ctx context.Context, limit int) (fetched []durabilit
 	}
 	b := q.bus
 	start := b.observer.Now()
-	// A stop must not interrupt a fetch, or what it leased would wait out its lease.
-	err = b.withStoreTimeout(context.WithoutCancel(ctx), func(ctx context.Context) error {
+	// Only a stop that has run out of patience interrupts a fetch, since what that leased waits out its lease.
+	err = b.withStoreTimeout(b.handling, func(ctx context.Context) error {
 		fetched, err = b.store.Fetch(ctx, q.name, limit, b.options.Durability.Lease)
 		return err
 	})
@@ -122,8 +123,12 @@ func (q *queue) settleInMemory(ctx context.Context, d *delivery, settlement dura
 
 // waitForRoom is a queue in memory's back-pressure. sender is nil outside a handler.
 func (q *queue) waitForRoom(ctx context.Context, sender *run) error {
+	stopped := q.bus.handling.Done()
 	if sender == nil {
-		return q.memory.WaitForRoom(ctx, q.options.Capacity)
+		if !q.memory.WaitForRoom(ctx, stopped, q.options.Capacity) {
+			return cmp.Or(ctx.Err(), notRunning())
+		}
+		return nil
 	}
 	// A handler may hold what the queue's workers need: a slot, or a lock. So it
 	// waits only for a while, and a worker may overfill the queue rather than wait for itself.
@@ -131,8 +136,9 @@ func (q *queue) waitForRoom(ctx context.Context, sender *run) error {
 	if sender.DeliveryID() != "" {
 		capacity *= 2
 	}
-	err := q.bus.withStoreTimeout(ctx, func(ctx context.Context) error { return q.memory.WaitForRoom(ctx, capacity) })
-	if err != nil {
+	limited, cancel := context.WithTimeout(ctx, q.bus.options.Durability.StoreTimeout)
+	defer cancel()
+	if !q.memory.WaitForRoom(limited, stopped, capacity) {
 		return storeFailure(ctx, fmt.Errorf("queue %q is full", q.name))
 	}
 	return nil

@@ -47,22 +47,28 @@ type run struct {
 
 	// beginning is held while the transaction or the savepoint is made, which can take long.
 	beginning sync.Mutex
+	// ending is held while the state is committing.
+	ending sync.Mutex
 	// mu guards the rest, since a handler may use its context from many goroutines.
 	mu       sync.Mutex
 	envelope message.Envelope
 	state    runState
 	// tx is set once this run has begun its transaction or, if it has a parent, its savepoint.
-	tx        durability.Tx
-	broken    error // why the transaction must not commit
-	streamErr error
-	parcels   []parcel     // sent, and waiting for success
-	nested    []completion // of the runs that joined this one and succeeded
+	tx durability.Tx
+	// turn is full while a run that joined this one has a savepoint, since savepoints cannot interleave.
+	turn       chan struct{}
+	afterwards []func()
+	broken     error // why the transaction must not commit
+	streamErr  error
+	parcels    []parcel     // sent, and waiting for success
+	nested     []completion // of the runs that joined this one and succeeded
 }
 
 type runState uint8
 
 const (
 	running runState = iota
+	committing
 	succeeded
 	failed
 )
@@ -87,14 +93,23 @@ func (r *run) Value(key any) any {
 func (b *Bus) runIn(ctx context.Context) *run {
 	r, _ := ctx.Value(held.HandlingKey{}).(*run)
 	for ; r != nil && r.bus == b; r = r.parent {
-		r.mu.Lock()
-		state := r.state
-		r.mu.Unlock()
+		state := r.currentState()
+		if state == committing {
+			r.ending.Lock()
+			state = r.currentState()
+			r.ending.Unlock()
+		}
 		if state != succeeded {
 			return r
 		}
 	}
 	return nil
+}
+
+func (r *run) currentState() runState {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.state
 }
 
 func (r *run) root() *run {
@@ -152,6 +167,19 @@ func (r *run) Transaction() any {
 	return nil
 }
 
+func (r *run) AfterTransaction(do func()) {
+	root := r.root()
+	root.mu.Lock()
+	open := root.state == running
+	if open {
+		root.afterwards = append(root.afterwards, do)
+	}
+	root.mu.Unlock()
+	if !open {
+		do()
+	}
+}
+
 func (r *run) OpenTx() durability.Tx {
 	root := r.root()
 	root.mu.Lock()
@@ -180,24 +208,35 @@ func (r *run) begin(ctx context.Context) (durability.Tx, error) {
 		return tx, nil
 	}
 
+	waiting, cancel := context.WithTimeout(ctx, r.bus.options.Durability.TransactionWait)
+	defer cancel()
 	var err error
-	if r.parent != nil {
-		if tx, err = r.parent.begin(ctx); err == nil {
-			err = tx.Savepoint(ctx)
+	if r.parent == nil {
+		if tx, err = r.bus.store.Begin(waiting, r.handler.Isolation); err != nil {
+			return nil, storeFailure(ctx, err)
 		}
 	} else {
-		waiting, cancel := context.WithTimeout(ctx, r.bus.options.Durability.TransactionWait)
-		defer cancel()
-		if tx, err = r.bus.store.Begin(waiting, r.handler.Isolation); err != nil {
-			err = storeFailure(ctx, err)
+		if tx, err = r.parent.begin(ctx); err != nil {
+			return nil, err
 		}
-	}
-	if err != nil {
-		return nil, err
+		select {
+		case r.parent.turn <- struct{}{}:
+		case <-waiting.Done():
+			return nil, storeFailure(ctx, fmt.Errorf("another handler that %s invoked is still using their transaction", r.parent.handler.operation))
+		}
+		if r.parent.currentState() != running {
+			err = r.parent.endedError()
+		} else {
+			err = tx.Savepoint(ctx)
+		}
+		if err != nil {
+			<-r.parent.turn
+			return nil, err
+		}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.tx = tx
+	r.tx, r.turn = tx, make(chan struct{}, 1)
 	return tx, nil
 }
 
@@ -229,8 +268,11 @@ func (r *run) end(state runState) durability.Tx {
 	r.beginning.Lock()
 	defer r.beginning.Unlock()
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	tx := r.tx
 	r.state, r.tx = state, nil
+	r.mu.Unlock()
+	if len(r.turn) > 0 {
+		r.breakTransaction(fmt.Errorf("handler %s returned while a handler that it invoked was still writing", r.handler.operation))
+	}
 	return tx
 }

@@ -30,8 +30,8 @@ type Schedule struct {
 	// Cron has five fields, or six with seconds first, or is a descriptor such as "@daily" or "@every 90s".
 	Cron string
 	// Location is the expression's time zone. The default is UTC. A time of day
-	// that daylight saving repeats fires once, and one that it skips fires as
-	// much later as the clock jumped. A schedule that names every hour follows real time.
+	// that daylight saving repeats fires once, and one that it skips fires
+	// when the clock jumps. A schedule that names every hour follows real time.
 	Location *time.Location
 	// Message makes the message for one occurrence. It is sent if it has a
 	// Request or Command handler, and otherwise published. Start-up calls it once to check its type.

@@ -58,7 +58,7 @@ type parcel struct {
 }
 
 func (b *Bus) send(ctx context.Context, msg message.Message, s *sending, options []SendOption) (err error) {
-	if err := b.enter(); err != nil {
+	if err := b.enterFrom(ctx); err != nil {
 		return err
 	}
 	defer b.leave()
@@ -92,8 +92,16 @@ func (b *Bus) send(ctx context.Context, msg message.Message, s *sending, options
 			}
 		}
 	}
-	if sender != nil {
-		return sender.hold(parcels, nil)
+	for sender != nil {
+		err := sender.hold(parcels, nil)
+		if err == nil {
+			return nil
+		}
+		// The run has just ended. If it succeeded, the message goes on without it.
+		ended := sender
+		if sender = b.runIn(ctx); sender == ended {
+			return err
+		}
 	}
 	if err := b.enqueue(ctx, storedEntries(parcels)); err != nil {
 		return err

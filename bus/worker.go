@@ -55,7 +55,7 @@ func newWorker(q *queue, fetch fetcher, settle settler) *worker {
 
 func (w *worker) work(ctx context.Context) {
 	options, b := w.queue.options, w.queue.bus
-	for failures := 0; ctx.Err() == nil; {
+	for failures := 0; ctx.Err() == nil && b.handling.Err() == nil; {
 		limit := int(min(int64(options.Concurrency)-w.running.Load(), int64(unsettledPerSlot*options.Concurrency)-w.unsettled.Load()))
 		if limit <= 0 {
 			select {
@@ -68,6 +68,9 @@ func (w *worker) work(ctx context.Context) {
 
 		asked := time.Now()
 		fetched, err := w.fetch(ctx, limit)
+		if b.handling.Err() != nil {
+			return // too late to start: what was leased moves on when its lease lapses
+		}
 		if err != nil {
 			if failures++; failures == 1 {
 				b.observer.Log.Warn("a queue cannot be read, and will be tried again", "queue", w.queue.name, "error", err)
@@ -100,8 +103,11 @@ func (w *worker) start(d *delivery, asked time.Time) {
 	}
 	go func() {
 		// Deferred, so that a handler which ends its goroutine is settled too.
-		v := d.failure(nil, errAbandoned)
+		var v verdict
 		defer func() {
+			if v.kind == "" {
+				v = d.failure(nil, errAbandoned)
+			}
 			w.free(&w.running)
 			d.finish(v)
 			if w.durable {

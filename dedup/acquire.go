@@ -91,6 +91,7 @@ func (e *Engine) claimInStore(c *claim) (*Record, error) {
 	if e.writes.Waiting() >= e.options.MaxWaitingCalls {
 		return nil, refusal.Unavailable(errOverloaded)
 	}
+	c.provisional = e.inTransaction(c)
 	answer, asked, err := e.write(c, c.change(ActionClaim))
 	if _, coded := errors.AsType[*message.Error](err); coded {
 		return nil, err
@@ -129,7 +130,7 @@ func (e *Engine) write(ctx context.Context, change Change) (answer Answer, asked
 			return answer, asked, err
 		}
 		switch waited := time.Since(began); {
-		case answer.Record.State == StateRunning && waited >= ownerLockPatience:
+		case change.Action != ActionSettle && answer.Record.State == StateRunning && waited >= ownerLockPatience:
 			return answer, asked, nil
 		case waited >= e.options.StoreTimeout:
 			return answer, asked, errLocked
@@ -139,15 +140,20 @@ func (e *Engine) write(ctx context.Context, change Change) (answer Answer, asked
 	}
 }
 
-func (e *Engine) writeOnce(ctx context.Context, change Change) (Answer, error) {
+// inTransaction reports whether a write made in ctx would be part of a handler's transaction.
+func (e *Engine) inTransaction(ctx context.Context) bool {
 	single, ok := e.store.(SingleWriter)
-	if !ok || !single.InTransaction(ctx) {
+	return ok && single.InTransaction(ctx)
+}
+
+func (e *Engine) writeOnce(ctx context.Context, change Change) (Answer, error) {
+	if !e.inTransaction(ctx) {
 		return e.writes.Do(ctx, change)
 	}
 	// A batch would wait for the lock that this very call holds.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), e.options.StoreTimeout)
 	defer cancel()
-	answers, err := single.WriteClaims(ctx, []Change{change})
+	answers, err := e.store.WriteClaims(ctx, []Change{change})
 	if err != nil {
 		e.releaseUnheard(change)
 		return Answer{}, err

@@ -29,6 +29,8 @@ type claim struct {
 	label Label
 	// fingerprint is stored beside the claim where a changed payload is rejected. Otherwise it is part of id.
 	fingerprint []byte
+	// provisional says that it was written through a single writer's transaction, whose rollback erases it.
+	provisional bool
 
 	// decided closes when the store has answered the claim, with record or err unless it was granted.
 	decided chan struct{}
@@ -208,8 +210,9 @@ func (c *claim) Sealed() {
 	}
 }
 
-func (c *claim) Adopt(transaction any, reply []byte) {
-	change := c.success(reply)
+func (c *claim) Adopt(transaction any, reply []byte) { c.leaveTo(transaction, c.success(reply)) }
+
+func (c *claim) leaveTo(transaction any, change Change) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.adopter, c.adopted = transaction, &Record{State: change.State, Reply: change.Reply, Fingerprint: c.fingerprint}

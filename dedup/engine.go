@@ -110,6 +110,9 @@ func (e *Engine) Stop(ctx context.Context) error {
 	return nil
 }
 
+// MaxReplyBytes returns the size of the largest reply that is stored.
+func (e *Engine) MaxReplyBytes() int { return e.options.MaxReplyBytes }
+
 func (e *Engine) inHand() int {
 	e.mu.Lock()
 	defer e.mu.Unlock()

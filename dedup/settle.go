@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gulobus/gulo/internal/held"
 	"github.com/gulobus/gulo/internal/pause"
 )
 
@@ -19,7 +20,20 @@ const (
 // settle ends a claim, on a context that its caller cannot cancel. If the store
 // does not answer, the backlog goes on trying and the caller is not kept waiting.
 func (e *Engine) settle(c *claim, change Change) {
-	answer, _, err := e.write(context.WithoutCancel(c), change)
+	ctx := context.WithoutCancel(c)
+	if handling, ok := ctx.Value(held.HandlingKey{}).(held.Handling); ok && e.inTransaction(ctx) {
+		// A rollback would undo a write made now. Only a release is made now as
+		// well, so that the transaction can take the key again.
+		defer handling.AfterTransaction(func() { e.settle(c, change) })
+		if change.Action == ActionSettle {
+			c.leaveTo(handling.Transaction(), change)
+			return
+		}
+	} else if c.provisional && change.Action == ActionSettle {
+		_, _, _ = e.write(ctx, c.change(ActionClaim)) // if this fails, the settlement is refused and says so
+	}
+
+	answer, _, err := e.write(ctx, change)
 	if err == nil && answer.Verdict != Busy {
 		e.settled(c, change, answer)
 		return

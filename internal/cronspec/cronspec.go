@@ -43,18 +43,31 @@ func (s Spec) Next(t time.Time) time.Time {
 }
 
 // nextByWallClock counts on a clock that never changes, so that a time of day
-// fires once on the day when the real clock repeats it, and late when it skips it.
+// fires once on the days when the real clock repeats or skips it.
 func (s Spec) nextByWallClock(t time.Time) time.Time {
 	for wall := s.schedule.Next(relabel(t.In(s.location), time.UTC)); !wall.IsZero(); wall = s.schedule.Next(wall) {
-		at := relabel(wall, s.location)
-		if early := wall.Sub(relabel(at, time.UTC)); early > 0 {
-			at = at.Add(early)
-		}
-		if at.After(t) {
+		if at := s.firstReaches(wall); at.After(t) {
 			return at
 		}
 	}
 	return time.Time{}
+}
+
+// firstReaches returns when the real clock first shows wall, or jumps over it.
+func (s Spec) firstReaches(wall time.Time) time.Time {
+	at := relabel(wall, s.location)
+	start, end := at.ZoneBounds()
+	switch shown := relabel(at, time.UTC); {
+	case shown.Before(wall):
+		return end
+	case shown.After(wall):
+		return start
+	}
+	_, offsetBefore := start.Add(-time.Second).Zone()
+	if earlier := wall.Add(-time.Duration(offsetBefore) * time.Second); earlier.Before(start) {
+		return earlier.In(s.location)
+	}
+	return at
 }
 
 // relabel returns the time at which clocks in location show what t's clock shows.

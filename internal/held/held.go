@@ -14,6 +14,8 @@ type ClaimKey struct{}
 type Handling interface {
 	// Transaction identifies the transaction that the run is part of, begun or not. It is nil if there is none.
 	Transaction() any
+	// AfterTransaction calls do once that transaction has committed or rolled back, before its caller is answered.
+	AfterTransaction(do func())
 	// DeliveryID is the same for every delivery of one queued message to one handler, and otherwise empty.
 	DeliveryID() string
 }

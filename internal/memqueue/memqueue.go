@@ -38,13 +38,13 @@ func New() *Queue {
 	return &Queue{items: map[int64]*item{}, groups: map[string][]*item{}}
 }
 
-// WaitForRoom returns once the queue holds fewer than capacity entries, or ctx ends.
-func (q *Queue) WaitForRoom(ctx context.Context, capacity int) error {
+// WaitForRoom reports whether the queue held fewer than capacity entries before ctx ended or stopped was closed.
+func (q *Queue) WaitForRoom(ctx context.Context, stopped <-chan struct{}, capacity int) bool {
 	for {
 		q.mu.Lock()
 		if len(q.items) < capacity {
 			q.mu.Unlock()
-			return nil
+			return true
 		}
 		if q.shrunk == nil {
 			q.shrunk = make(chan struct{})
@@ -54,7 +54,9 @@ func (q *Queue) WaitForRoom(ctx context.Context, capacity int) error {
 		select {
 		case <-shrunk:
 		case <-ctx.Done():
-			return ctx.Err()
+			return false
+		case <-stopped:
+			return false
 		}
 	}
 }
