@@ -1,0 +1,144 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/gulobus/gulo/durability"
+)
+
+const (
+	// fetchable takes a queue and a time.
+	fetchable = `FROM gulo_envelopes
+		WHERE queue = ?1 AND blocked = 0 AND due_at <= ?2 AND coalesce(leased_until, 0) <= ?2`
+	// heldEntry takes a receipt's sequence and token.
+	heldEntry = `sequence = ? AND token = ?`
+)
+
+// Fetch implements durability.Queues. It takes the write lock only if a read finds work.
+func (s *Store) Fetch(ctx context.Context, queue string, limit int, lease time.Duration) (fetched []durability.Delivery, err error) {
+	if limit <= 0 {
+		return nil, nil
+	}
+	// A handler that holds the lock leaves its own entry looking lapsed, so this looks again rather than wait it out.
+	for err = errLocked; errors.Is(err, errLocked); {
+		if found, err := s.reader.exists(ctx, `SELECT 1 `+fetchable, queue, now()); !found {
+			return nil, err
+		}
+		err = s.writer.tryWrite(ctx, func(w session) (err error) {
+			fetched, err = w.fetch(ctx, queue, limit, lease)
+			return err
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return fetched, nil
+}
+
+func (s session) fetch(ctx context.Context, queue string, limit int, lease time.Duration) ([]durability.Delivery, error) {
+	at := now()
+	fetched, err := collect(ctx, s, func(rows *sql.Rows, d *durability.Delivery) error {
+		return scanEntry(rows, &d.Entry, &d.Sequence, &d.Attempts, &d.Lapses, &d.Lapsed)
+	}, `SELECT `+entryColumns+`, sequence, attempts, lapses, leased_until IS NOT NULL `+fetchable+`
+		ORDER BY due_at, sequence LIMIT ?3`, queue, at, limit)
+	for i := 0; i < len(fetched) && err == nil; i++ {
+		d := &fetched[i]
+		d.Token = rand.Int64()
+		if d.Lapsed {
+			d.Lapses++
+		}
+		_, err = s.exec(ctx, `UPDATE gulo_envelopes SET token = ?, leased_until = ?, lapses = ? WHERE sequence = ?`,
+			d.Token, at+lease.Microseconds(), d.Lapses, d.Sequence)
+	}
+	return fetched, err
+}
+
+// Renew implements durability.Queues. It does not wait for a handler's transaction in this store.
+func (s *Store) Renew(ctx context.Context, receipts []durability.Receipt, lease time.Duration) ([]bool, error) {
+	for {
+		held, err := s.renewEntriesInMemory(ctx, receipts, lease)
+		if held != nil || err != nil {
+			return held, err
+		}
+		held = make([]bool, len(receipts))
+		err = s.writer.tryWrite(ctx, func(w session) (err error) {
+			for i := 0; i < len(receipts) && err == nil; i++ {
+				held[i], err = w.renewEntry(ctx, receipts[i], lease)
+			}
+			return err
+		})
+		if err == nil {
+			return held, nil
+		}
+		if !errors.Is(err, errLocked) {
+			return nil, err
+		}
+	}
+}
+
+func (s session) renewEntry(ctx context.Context, receipt durability.Receipt, lease time.Duration) (bool, error) {
+	return changedAny(s.exec(ctx, `UPDATE gulo_envelopes SET leased_until = ? WHERE `+heldEntry,
+		now()+lease.Microseconds(), receipt.Sequence, receipt.Token))
+}
+
+// Settle implements durability.Queues.
+func (s *Store) Settle(ctx context.Context, settlements []durability.Settlement) ([]bool, error) {
+	held := make([]bool, len(settlements))
+	err := s.writer.write(ctx, func(w session) (err error) {
+		for i := 0; i < len(settlements) && err == nil; i++ {
+			held[i], err = w.settleEntry(ctx, settlements[i])
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return held, nil
+}
+
+func (s session) settleEntry(ctx context.Context, end durability.Settlement) (bool, error) {
+	failure := end.Failure
+	switch end.Outcome {
+	case durability.Done:
+		return s.deleteEntry(ctx, end.Receipt)
+	case durability.Retry:
+		return changedAny(s.exec(ctx, `
+			UPDATE gulo_envelopes SET token = NULL, leased_until = NULL, due_at = ?, reason = ?, error = ?, attempts = ?
+			WHERE `+heldEntry,
+			now()+end.Delay.Microseconds(), failure.Reason, failure.Error, failure.Attempts, end.Sequence, end.Token))
+	case durability.Dead:
+		_, err := s.exec(ctx, `
+			INSERT INTO gulo_dead_letters (`+entryColumns+`, died_at, reason, error, attempts)
+			SELECT `+entryColumns+`, ?, ?, ?, ? FROM gulo_envelopes WHERE `+heldEntry,
+			now(), failure.Reason, failure.Error, failure.Attempts, end.Sequence, end.Token)
+		if err != nil {
+			return false, err
+		}
+		return s.deleteEntry(ctx, end.Receipt)
+	}
+	return false, fmt.Errorf("a settlement has the unknown outcome %d", end.Outcome)
+}
+
+func (s session) deleteEntry(ctx context.Context, receipt durability.Receipt) (bool, error) {
+	return changedAny(s.exec(ctx, `DELETE FROM gulo_envelopes WHERE `+heldEntry, receipt.Sequence, receipt.Token))
+}
+
+// Cancel implements durability.Queues.
+func (s *Store) Cancel(ctx context.Context, ticket string) (int, error) {
+	return s.writer.exec(ctx, cancelEntries, ticket, now())
+}
+
+// cancelEntries takes a ticket and a time.
+const cancelEntries = `DELETE FROM gulo_envelopes WHERE ticket = ? AND ticket <> '' AND coalesce(leased_until, 0) <= ?`
+
+// Watch implements durability.Store. SQLite has no notifications, so other processes' work is found by polling.
+func (s *Store) Watch(ctx context.Context, wake func(queue string)) error {
+	wake("")
+	<-ctx.Done()
+	return ctx.Err()
+}

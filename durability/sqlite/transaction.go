@@ -1,0 +1,221 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	codes "modernc.org/sqlite/lib"
+
+	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/durability"
+)
+
+var errRolledBack = errors.New("SQLite has rolled the transaction back, because one of the handler's statements " +
+	"was interrupted, failed or tried to end it")
+
+// transaction is a handler's hold on the write lock.
+//
+// While it is open nothing else can write, so it carries writes that are not
+// its own: nested claims (see journal) and renewals. Those are committed even
+// if the handler's writes are not.
+type transaction struct {
+	writer   *writer
+	renewals renewals
+
+	mu      sync.Mutex
+	session session
+	ended   bool
+	// journal holds the changes to claims that were written through the transaction.
+	journal []dedup.Change
+	// savepoints holds the journal's length at each open savepoint.
+	savepoints []int
+	// lentStatement is set once the handler has a *sql.Stmt, which it can run without mu.
+	lentStatement bool
+}
+
+// Begin implements durability.Store. Handlers get the write lock in the order
+// in which they ask, and every transaction is serializable, whatever the level.
+func (s *Store) Begin(ctx context.Context, _ sql.IsolationLevel) (durability.Tx, error) {
+	w := s.writer
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if err := w.handlers.acquire(ctx); err != nil {
+		return nil, err
+	}
+	if err := w.lock.acquire(ctx); err != nil {
+		w.handlers.release()
+		return nil, err
+	}
+	t := &transaction{writer: w}
+	var err error
+	if t.session, err = w.begin(ctx); err == nil {
+		if _, err = t.session.exec(ctx, `SAVEPOINT gulo_handler`); err != nil {
+			_ = t.session.tx.Rollback()
+		}
+	}
+	if err != nil {
+		t.end()
+		return nil, err
+	}
+	w.open.Store(t)
+	return t, nil
+}
+
+func (t *transaction) end() {
+	t.ended = true
+	t.writer.open.Store(nil)
+	t.writer.release()
+	t.writer.handlers.release()
+}
+
+// usable returns why nothing more can be written, if so. The caller holds t.mu.
+func (t *transaction) usable() error {
+	switch {
+	case t.ended:
+		return sql.ErrTxDone
+	case t.writer.rolledBack.Load():
+		return errRolledBack
+	}
+	return nil
+}
+
+func (t *transaction) Savepoint(ctx context.Context) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.usable(); err != nil {
+		return err
+	}
+	if _, err := t.session.exec(ctx, `SAVEPOINT gulo_nested`); err != nil {
+		return err
+	}
+	t.savepoints = append(t.savepoints, len(t.journal))
+	return nil
+}
+
+func (t *transaction) EndSavepoint(ctx context.Context, keep bool) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.usable(); err != nil {
+		return err
+	}
+	last := len(t.savepoints) - 1
+	if last < 0 {
+		return errors.New("no savepoint is open")
+	}
+	undone := t.journal[t.savepoints[last]:]
+	t.savepoints = t.savepoints[:last]
+	if err := t.session.endSavepoint(ctx, "gulo_nested", keep); err != nil || keep {
+		return err
+	}
+	return t.session.replay(ctx, undone)
+}
+
+func (t *transaction) Cancel(ctx context.Context, ticket string) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.usable(); err != nil {
+		return 0, err
+	}
+	if err := t.renewals.flush(ctx, t.session); err != nil {
+		return 0, err
+	}
+	return t.session.exec(ctx, cancelEntries, ticket, now())
+}
+
+func (t *transaction) Commit(ctx context.Context, seal durability.Seal) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ended {
+		return sql.ErrTxDone
+	}
+	defer t.end()
+
+	err := t.commit(ctx, seal)
+	if err == nil {
+		return nil
+	}
+	if mayPass(err) {
+		err = fmt.Errorf("%w: %w", durability.ErrUnavailable, err)
+	}
+	_ = t.undo(ctx) // the commit's error says more
+	return err
+}
+
+func (t *transaction) commit(ctx context.Context, seal durability.Seal) error {
+	if err := t.usable(); err != nil {
+		return err
+	}
+	if err := t.session.seal(ctx, seal); err != nil {
+		return err
+	}
+	t.renewals.close()
+	if err := t.renewals.flush(ctx, t.session); err != nil {
+		return err
+	}
+	return t.writer.commit(t.session)
+}
+
+// mayPass tells trouble with the file from a fault in what the handler wrote.
+func mayPass(err error) bool {
+	code := codeOf(err)
+	return code != codes.SQLITE_CONSTRAINT && code != codes.SQLITE_TOOBIG && code != codes.SQLITE_ERROR &&
+		!errors.Is(err, durability.ErrFenced) && !errors.Is(err, errRolledBack)
+}
+
+func (s session) seal(ctx context.Context, seal durability.Seal) error {
+	owned := true
+	var err error
+	if seal.Delivery != nil {
+		owned, err = s.deleteEntry(ctx, *seal.Delivery)
+	}
+	for _, change := range slices.Concat(seal.Claims, seal.NestedClaims) {
+		if owned {
+			owned, err = s.settleClaim(ctx, change)
+		}
+	}
+	switch {
+	case err != nil:
+		return err
+	case !owned:
+		return durability.ErrFenced
+	}
+	return s.enqueue(ctx, seal.Entries)
+}
+
+func (t *transaction) Rollback(ctx context.Context) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ended {
+		return sql.ErrTxDone
+	}
+	defer t.end()
+	if err := t.undo(ctx); err != nil {
+		return fmt.Errorf("%w: %w", durability.ErrUnavailable, err)
+	}
+	return nil
+}
+
+// undo discards the handler's writes, and commits what the transaction carried for others.
+func (t *transaction) undo(ctx context.Context) error {
+	carried := t.renewals.close() || len(t.journal) > 0
+	restore := func(s session) error {
+		return errors.Join(s.replay(ctx, t.journal), t.renewals.flush(ctx, s))
+	}
+	// Going back to the savepoint keeps the file's lock, so no other process sees a lease that only looks lapsed.
+	if carried && t.usable() == nil && !t.lentStatement {
+		_, err := t.session.exec(ctx, `ROLLBACK TO gulo_handler`)
+		if err == nil && restore(t.session) == nil && t.writer.commit(t.session) == nil {
+			return nil
+		}
+	}
+	_ = t.session.tx.Rollback() // it fails only if SQLite has ended the transaction already
+	if !carried {
+		return nil
+	}
+	return t.writer.writeLocked(ctx, restore)
+}
