@@ -57,13 +57,13 @@ func (a *Admin) needEnvelopes(ctx context.Context) error {
 	if a.store == nil {
 		return fmt.Errorf("%w: this store keeps only keys", ErrNoEnvelopes)
 	}
-	return needPart(ctx, a.store, Envelopes,
+	return needPart(ctx, a.store, durability.Envelopes,
 		fmt.Errorf("%w: the database lacks Gulo's tables; check its name and schema, or run gulo migrate up", ErrNoEnvelopes))
 }
 
 // needClaims explains why the claims' tables cannot be used, if they cannot.
 func (a *Admin) needClaims(ctx context.Context) error {
-	return needPart(ctx, a.claims, Claims,
+	return needPart(ctx, a.claims, durability.Claims,
 		fmt.Errorf("%w: the database has no claims table, so deduplication is off or its keys are in another store", ErrNoClaims))
 }
 

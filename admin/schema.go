@@ -10,15 +10,6 @@ import (
 	"github.com/gulobus/gulo/durability"
 )
 
-// Part is a set of tables with migrations of its own.
-type Part string
-
-// The parts of a schema.
-const (
-	Envelopes Part = "envelopes"
-	Claims    Part = "claims"
-)
-
 // migratable is a store with a schema. Its Migrations writes nothing, and fails
 // if the schema is newer than this build.
 type migratable interface {
@@ -28,11 +19,11 @@ type migratable interface {
 // Migrations lists the steps of each part, from the store that keeps that part.
 // Redis has none.
 func (a *Admin) Migrations(ctx context.Context) ([]durability.Migration, error) {
-	envelopes, err := migrationsOf(ctx, a.store, Envelopes)
+	envelopes, err := migrationsOf(ctx, a.store, durability.Envelopes)
 	if err != nil {
 		return nil, err
 	}
-	claims, err := migrationsOf(ctx, a.claims, Claims)
+	claims, err := migrationsOf(ctx, a.claims, durability.Claims)
 	if err != nil {
 		return nil, err
 	}
@@ -41,10 +32,10 @@ func (a *Admin) Migrations(ctx context.Context) ([]durability.Migration, error) 
 
 // Migrate creates or upgrades the tables of the given parts, or else of all that
 // the stores keep. It is safe while instances run.
-func (a *Admin) Migrate(ctx context.Context, parts ...Part) error {
+func (a *Admin) Migrate(ctx context.Context, parts ...durability.Part) error {
 	if len(parts) == 0 {
-		if parts = []Part{Claims}; a.store != nil {
-			parts = []Part{Envelopes, Claims}
+		if parts = []durability.Part{durability.Claims}; a.store != nil {
+			parts = []durability.Part{durability.Envelopes, durability.Claims}
 		}
 	}
 	for _, part := range parts {
@@ -55,11 +46,11 @@ func (a *Admin) Migrate(ctx context.Context, parts ...Part) error {
 	return nil
 }
 
-func (a *Admin) migrate(ctx context.Context, part Part) error {
+func (a *Admin) migrate(ctx context.Context, part durability.Part) error {
 	switch {
-	case part == Claims:
+	case part == durability.Claims:
 		return a.claims.PrepareClaims(ctx)
-	case part != Envelopes:
+	case part != durability.Envelopes:
 		return errors.New("there is no such part")
 	case a.store == nil:
 		return a.needEnvelopes(ctx)
@@ -68,7 +59,7 @@ func (a *Admin) migrate(ctx context.Context, part Part) error {
 	}
 }
 
-func migrationsOf(ctx context.Context, store dedup.Store, part Part) ([]durability.Migration, error) {
+func migrationsOf(ctx context.Context, store dedup.Store, part durability.Part) ([]durability.Migration, error) {
 	schema, ok := store.(migratable)
 	if !ok {
 		return nil, nil
@@ -77,11 +68,11 @@ func migrationsOf(ctx context.Context, store dedup.Store, part Part) ([]durabili
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(steps, func(step durability.Migration) bool { return Part(step.Part) != part }), nil
+	return slices.DeleteFunc(steps, func(step durability.Migration) bool { return step.Part != part }), nil
 }
 
 // needPart returns absent if none of the part's steps is applied, and another error if only some are.
-func needPart(ctx context.Context, store dedup.Store, part Part, absent error) error {
+func needPart(ctx context.Context, store dedup.Store, part durability.Part, absent error) error {
 	steps, err := migrationsOf(ctx, store, part)
 	if err != nil {
 		return err

@@ -96,11 +96,19 @@ type Activity struct {
 	Dead    int       `json:"dead"`
 }
 
+// Part is a set of a SQL store's tables. Each has versions of its own, since
+// claims are only created where deduplication is enabled.
+type Part string
+
+// The parts of a schema.
+const (
+	Envelopes Part = "envelopes"
+	Claims    Part = "claims"
+)
+
 // Migration is one step of a SQL store's schema.
 type Migration struct {
-	// Part is "envelopes" or "claims". Each has versions of its own, since
-	// claims are only created where deduplication is enabled.
-	Part    string `json:"part"`
-	Version int64  `json:"version"`
-	Applied bool   `json:"applied"`
+	Part    Part  `json:"part"`
+	Version int64 `json:"version"`
+	Applied bool  `json:"applied"`
 }

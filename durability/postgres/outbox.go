@@ -1,0 +1,160 @@
+package postgres
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"reflect"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/gulobus/gulo/durability"
+)
+
+// entryColumns are those that envelopes and dead letters share.
+const entryColumns = `queue, group_key, name, handler, message_id, ticket, envelope`
+
+const (
+	entryArrays = `$1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bytea[], $8::timestamptz[], $9::int8[]`
+	insertAsked = `
+		INSERT INTO {schema}.envelopes (` + entryColumns + `, blocked, visible_at)
+		SELECT ` + entryColumns + `, group_key <> '', coalesce(at, statement_timestamp() + delay * interval '1 microsecond')`
+
+	enqueuePlain = insertAsked + ` FROM unnest(` + entryArrays + `) AS asked (` + entryColumns + `, at, delay)`
+
+	// enqueueAny also takes inbox keys and dead letters.
+	enqueueAny = `
+		WITH asked AS (
+			SELECT * FROM unnest(` + entryArrays + `, $10::bytea[], $11::int8[], $12::text[], $13::text[], $14::int8[])
+			WITH ORDINALITY AS asked (` + entryColumns + `, at, delay, inbox_key, retention, reason, error, attempts, position)
+		), remembered AS (
+			INSERT INTO {schema}.inbox AS known (inbox_key, expires_at)
+			SELECT inbox_key, statement_timestamp() + retention * interval '1 microsecond'
+			FROM asked WHERE inbox_key <> '' ORDER BY inbox_key
+			ON CONFLICT (inbox_key) DO UPDATE SET expires_at = excluded.expires_at WHERE known.expires_at < statement_timestamp()
+			RETURNING inbox_key
+		), fresh AS (
+			SELECT * FROM asked WHERE coalesce(inbox_key, '') = '' OR inbox_key IN (SELECT inbox_key FROM remembered)
+		), dead AS (
+			INSERT INTO {schema}.dead_letters (` + entryColumns + `, reason, error, attempts)
+			SELECT ` + entryColumns + `, reason, error, attempts FROM fresh WHERE attempts >= 0 ORDER BY position
+		)` + insertAsked + ` FROM fresh WHERE attempts < 0 ORDER BY position`
+)
+
+type entry = durability.Entry
+
+// enqueueStatement returns the one statement that stores entries.
+func enqueueStatement(entries []entry) (template string, args []any) {
+	plain := !slices.ContainsFunc(entries, func(e entry) bool { return len(e.InboxKey) > 0 || e.Failure != nil })
+	if !plain {
+		entries = withoutRepeats(entries)
+	}
+	args = []any{
+		column(entries, func(e *entry) string { return e.Queue }),
+		column(entries, func(e *entry) string { return e.Group }),
+		column(entries, func(e *entry) string { return e.Name }),
+		column(entries, func(e *entry) string { return e.Handler }),
+		column(entries, func(e *entry) string { return e.MessageID }),
+		column(entries, func(e *entry) string { return e.Ticket }),
+		column(entries, func(e *entry) []byte { return e.Envelope }),
+		column(entries, func(e *entry) pgtype.Timestamptz { return pgtype.Timestamptz{Time: e.At, Valid: !e.At.IsZero()} }),
+		column(entries, func(e *entry) int64 { return e.Delay.Microseconds() }),
+	}
+	if plain {
+		return enqueuePlain, args
+	}
+	failures := column(entries, func(e *entry) durability.Failure {
+		if e.Failure == nil {
+			return durability.Failure{Attempts: -1}
+		}
+		return *e.Failure
+	})
+	return enqueueAny, append(args,
+		column(entries, func(e *entry) []byte { return e.InboxKey }),
+		column(entries, func(e *entry) int64 { return e.InboxRetention.Microseconds() }),
+		column(failures, func(f *durability.Failure) string { return f.Reason }),
+		column(failures, func(f *durability.Failure) string { return f.Error }),
+		column(failures, func(f *durability.Failure) int64 { return int64(f.Attempts) }),
+	)
+}
+
+// withoutRepeats keeps the first entry of each inbox key, since one statement cannot upsert a row twice.
+func withoutRepeats(entries []entry) []entry {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(slices.Clone(entries), func(e entry) bool {
+		repeat := seen[string(e.InboxKey)]
+		seen[string(e.InboxKey)] = len(e.InboxKey) > 0
+		return repeat
+	})
+}
+
+// Enqueue implements durability.Outbox, in a transaction of its own.
+func (s *Store) Enqueue(ctx context.Context, entries []durability.Entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	template, args := enqueueStatement(entries)
+	_, err := s.change(ctx, template, args...)
+	if err == nil {
+		s.announcer.announceEntries(entries)
+	}
+	return err
+}
+
+// Outbox enlists the application's own transaction on this database: a message
+// sent with bus.Through(outbox) is delivered if and only if tx commits.
+func (s *Store) Outbox(tx pgx.Tx) durability.Outbox {
+	return enlisted(func(ctx context.Context, template string, args []any) error {
+		if tx == nil {
+			return errNilTransaction
+		}
+		_, err := tx.Exec(ctx, s.sql(template), args...)
+		return err
+	})
+}
+
+// SQLOutbox is [Store.Outbox] for a database/sql transaction, on any PostgreSQL driver.
+func (s *Store) SQLOutbox(tx *sql.Tx) durability.Outbox {
+	return enlisted(func(ctx context.Context, template string, args []any) error {
+		if tx == nil {
+			return errNilTransaction
+		}
+		// Drivers differ on arrays, but all of them pass text on.
+		types := pgtype.NewMap()
+		for i, array := range args {
+			literal, err := types.Encode(arrayTypes[reflect.TypeOf(array)], pgtype.TextFormatCode, array, nil)
+			if err != nil {
+				return err
+			}
+			args[i] = string(literal)
+		}
+		_, err := tx.ExecContext(ctx, s.sql(template), args...)
+		return err
+	})
+}
+
+var errNilTransaction = errors.New("the outbox was made from a nil transaction")
+
+var arrayTypes = map[reflect.Type]uint32{
+	reflect.TypeFor[[]string]():             pgtype.TextArrayOID,
+	reflect.TypeFor[[][]byte]():             pgtype.ByteaArrayOID,
+	reflect.TypeFor[[]int64]():              pgtype.Int8ArrayOID,
+	reflect.TypeFor[[]pgtype.Timestamptz](): pgtype.TimestamptzArrayOID,
+}
+
+type enlisted func(ctx context.Context, template string, args []any) error
+
+func (execute enlisted) Enqueue(ctx context.Context, entries []durability.Entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	template, args := enqueueStatement(entries)
+	return execute(ctx, template, args)
+}
+
+// scanEntry scans a row that begins with entryColumns.
+func scanEntry(rows pgx.Rows, e *entry, rest ...any) error {
+	return rows.Scan(append([]any{&e.Queue, &e.Group, &e.Name, &e.Handler, &e.MessageID, &e.Ticket, &e.Envelope}, rest...)...)
+}

@@ -1,0 +1,84 @@
+package postgres
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const freeClaim = `c.expires_at <= statement_timestamp() AND (c.state <> 1 OR (` + statusOfClaim + `).state >= 6)`
+
+// sweepClaims asks again once it has the lock, which a renewal may have held a moment before.
+const sweepClaims = `
+	WITH swept AS (
+		DELETE FROM {schema}.claims AS c
+		WHERE ctid = ANY (ARRAY(
+			SELECT ctid FROM {schema}.claims AS c
+			WHERE sweep_at BETWEEN $1 AND statement_timestamp() AND ` + freeClaim + `
+			ORDER BY sweep_at LIMIT $2 FOR UPDATE SKIP LOCKED
+		)) AND ` + freeClaim + `
+		RETURNING sweep_at
+	) SELECT count(*), coalesce(max(sweep_at), $1) FROM swept`
+
+const sweepClaimRenewals = `
+	DELETE FROM {schema}.claim_renewals WHERE ctid = ANY (ARRAY(
+		SELECT ctid FROM {schema}.claim_renewals AS r
+		WHERE (SELECT state FROM {schema}.claims WHERE id = r.id AND token = r.token) IS DISTINCT FROM 1
+		LIMIT $1 FOR UPDATE SKIP LOCKED
+	))`
+
+// sweepCursor is where the last full batch ended, in Unix microseconds. Going on
+// from there skips the index entries of swept rows, which stay until a vacuum.
+type sweepCursor struct{ atomic.Int64 }
+
+// SweepClaims implements dedup.Store.
+func (s *Store) SweepClaims(ctx context.Context, limit int) (total int, err error) {
+	if limit <= 0 {
+		return 0, nil
+	}
+	for from := s.sweepCursor.Swap(0); ; from = 0 {
+		var (
+			deleted int
+			reached time.Time
+		)
+		t := s.newTrip(forEnvelopes)
+		t.add(sweepClaims, time.UnixMicro(from), limit-total).QueryRow(func(row pgx.Row) error { return row.Scan(&deleted, &reached) })
+		if err := t.commit(ctx); err != nil {
+			return total, err
+		}
+		if total += deleted; total == limit {
+			s.sweepCursor.Store(reached.UnixMicro())
+			return total, nil
+		}
+		if from == 0 {
+			break
+		}
+	}
+	for deleted := limit; deleted == limit && err == nil; {
+		deleted, err = s.change(ctx, sweepClaimRenewals, limit)
+	}
+	return total, err
+}
+
+// SweepEnvelopes implements durability.Store.
+func (s *Store) SweepEnvelopes(ctx context.Context, limit int) (total int, err error) {
+	for _, stale := range [...]struct{ table, condition string }{
+		{"inbox", `expires_at < statement_timestamp()`},
+		{"activity", `minute < statement_timestamp() - interval '24 hours'`},
+		{"envelope_renewals", `expires_at < statement_timestamp()`},
+	} {
+		if total >= limit {
+			break
+		}
+		deleted, err := s.change(ctx, `
+			DELETE FROM {schema}.`+stale.table+` WHERE ctid = ANY (ARRAY(
+				SELECT ctid FROM {schema}.`+stale.table+` WHERE `+stale.condition+` LIMIT $1 FOR UPDATE SKIP LOCKED
+			))`, limit-total)
+		if total += deleted; err != nil {
+			return total, err
+		}
+	}
+	return total, nil
+}
