@@ -116,6 +116,10 @@ func (b *Bus) Manifest() manifest.Manifest {
 	return manifest.Manifest{}
 }
 
+// Engine returns the bus's claim engine, for guarding a router or a gRPC server
+// of the user's own beside it. It is nil while deduplication is off.
+func (b *Bus) Engine() *dedup.Engine { return b.deduplicator.Engine() }
+
 // crew is background goroutines that stop together. They never inherit the context of Start, which soon ends.
 type crew struct {
 	ctx     context.Context

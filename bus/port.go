@@ -183,7 +183,7 @@ func (t *target) Invoke(ctx context.Context, call port.Call) (port.Reply, error)
 	r := &run{handler: t.run, msg: call.Message, stream: call.Stream, admitted: true, seal: call.Seal}
 	r.envelope.Key = call.Key
 	if err := t.bus.dispatch(ctx, r); err != nil {
-		return port.Reply{}, err
+		return port.Reply{Ran: r.started}, err
 	}
-	return port.Reply{Value: r.reply, Replayed: r.replayed}, nil
+	return port.Reply{Value: r.reply, Replayed: r.replayed, Ran: r.started}, nil
 }

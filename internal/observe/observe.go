@@ -62,6 +62,13 @@ func (s Span) Set(key, value string) {
 	}
 }
 
+// SetInt adds an attribute.
+func (s Span) SetInt(key string, value int) {
+	if s.span != nil {
+		s.span.SetAttributes(attribute.Int(key, value))
+	}
+}
+
 // End ends the span. An error is recorded by its reason alone, since its text may quote a body.
 func (s Span) End(err error) {
 	if s.span == nil {

@@ -121,6 +121,8 @@ type Reply struct {
 	Value any
 	// Replayed says that the handler's own policy answered.
 	Replayed bool
+	// Ran says that the handler started. It is set beside an error too.
+	Ran bool
 }
 
 // Describe returns the manifest's entry for an operation guarded by rules.

@@ -1,0 +1,45 @@
+package gulogrpc
+
+import (
+	"encoding/json"
+	"errors"
+
+	"google.golang.org/grpc/encoding"
+
+	"github.com/gulobus/gulo/message"
+)
+
+// jsonSubtype is not plain "json", since codecs are global and the program may have its own.
+const jsonSubtype = "gulo-json"
+
+func init() { encoding.RegisterCodec(jsonCodec{}) }
+
+// jsonRequest keeps a decoding error from gRPC, which would answer it as Internal.
+type jsonRequest struct {
+	into      any
+	malformed error
+}
+
+type jsonCodec struct{}
+
+func (jsonCodec) Name() string { return jsonSubtype }
+
+func (jsonCodec) Marshal(value any) ([]byte, error) { return json.Marshal(value) }
+
+func (jsonCodec) Unmarshal(body []byte, into any) error {
+	request, ok := into.(*jsonRequest)
+	if !ok {
+		return json.Unmarshal(body, into)
+	}
+	err := json.Unmarshal(body, request.into)
+	if err == nil {
+		return nil
+	}
+	malformed := message.Errorf(message.InvalidArgument, "the request cannot be read as JSON: %w", err)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
+		malformed.Text = "the request's field " + mismatch.Field + " cannot take a JSON " + mismatch.Value
+		malformed.Violations = []message.Violation{{Field: mismatch.Field, Text: "cannot take a JSON " + mismatch.Value}}
+	}
+	request.malformed = malformed
+	return nil
+}

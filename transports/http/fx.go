@@ -1,0 +1,19 @@
+package gulohttp
+
+import "go.uber.org/fx"
+
+// Module provides a *Server on the application's bus. To fill in options from
+// the container, decorate them: fx.Decorate(func(gulohttp.Options, *Users) gulohttp.Options {...}).
+func Module(options Options) fx.Option {
+	return fx.Options(fx.Supply(options), fx.Provide(NewServer), fx.Invoke(func(*Server) {}))
+}
+
+// Endpoints adds endpoints that need nothing from the container.
+func Endpoints(endpoints ...Endpoint) fx.Option {
+	return fx.Invoke(func(s *Server) { s.Register(endpoints...) })
+}
+
+// Provide adds endpoints. D is what they need from the container: one type, or a struct that embeds fx.In for several.
+func Provide[D any](endpoints func(D) []Endpoint) fx.Option {
+	return fx.Invoke(func(s *Server, needs D) { s.Register(endpoints(needs)...) })
+}

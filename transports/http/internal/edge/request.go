@@ -1,0 +1,89 @@
+package edge
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/gulobus/gulo/internal/observe"
+	"github.com/gulobus/gulo/internal/refusal"
+	"github.com/gulobus/gulo/message"
+)
+
+// The media types of forms.
+const (
+	FormType      = "application/x-www-form-urlencoded"
+	MultipartType = "multipart/form-data"
+)
+
+// ErrNeedsCaller is the start-up problem of a replaying policy that cannot tell callers apart.
+var ErrNeedsCaller = errors.New("it replays replies, so one caller could get another's: " +
+	"set Options.Caller, or set Options.Anonymous if all callers may share keys")
+
+// Authenticate returns ctx with the request's caller, who must have a name if the route replays replies.
+func (s *Settings) Authenticate(ctx context.Context, r *http.Request, replays bool) (context.Context, error) {
+	if s.Caller == nil {
+		return ctx, nil
+	}
+	caller, err := s.Caller(r)
+	if _, coded := errors.AsType[*message.Error](err); coded || err != nil && ctx.Err() != nil {
+		return ctx, err
+	}
+	if err != nil || caller == (message.Caller{}) && replays && !s.Anonymous {
+		return ctx, &message.Error{Code: message.Unauthenticated, Text: "the request has no valid credentials", Cause: err}
+	}
+	return message.WithCaller(ctx, caller), nil
+}
+
+// Trace returns the request's context, in the trace that its headers name unless middleware has begun a span.
+func Trace(r *http.Request) context.Context {
+	ctx, parent := r.Context(), r.Header["Traceparent"]
+	if len(parent) != 1 || trace.SpanContextFromContext(ctx).IsValid() {
+		return ctx
+	}
+	return observe.Extract(ctx, parent[0], strings.Join(r.Header["Tracestate"], ","))
+}
+
+// MediaType returns the request's content type in lower case, without parameters.
+func MediaType(r *http.Request) string {
+	mediaType, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
+	return strings.ToLower(strings.TrimSpace(mediaType))
+}
+
+// IsJSON reports whether a media type is JSON or built on it.
+func IsJSON(mediaType string) bool {
+	return mediaType == "application/json" || strings.HasSuffix(mediaType, "+json")
+}
+
+// IsForm reports whether a media type is one of the two kinds of form.
+func IsForm(mediaType string) bool { return mediaType == FormType || mediaType == MultipartType }
+
+func unreadable(err error) *message.Error {
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return refusal.TooLarge(tooLarge.Limit)
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return Refuse(message.DeadlineExceeded, RequestTimeout, "the body did not arrive in time")
+	}
+	return message.Errorf(message.InvalidArgument, "the body cannot be read: %w", err)
+}
+
+// ReadBody returns the whole body, unless it is longer than limit.
+func ReadBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, error) {
+	if r.ContentLength > limit {
+		return nil, refusal.TooLarge(limit)
+	}
+	if r.Body == nil || r.Body == http.NoBody {
+		return nil, nil
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	return body, nil
+}
