@@ -1,0 +1,92 @@
+package console
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/display"
+)
+
+// A chart is drawn in a box of 600 by 100, which the page stretches.
+const (
+	chartColumns = 60
+	columnWidth  = 10
+	chartHeight  = 100.0
+	// thinnestBar keeps one dead letter visible beside thousands of successes.
+	thinnestBar = 3.0
+)
+
+// chart stacks how deliveries ended, in columns of equal time.
+type chart struct {
+	Sum     counts
+	Step    time.Duration
+	start   time.Time
+	columns [chartColumns]counts
+}
+
+type counts struct{ Handled, Retried, Dead int }
+
+func (c *counts) add(minute durability.Activity) {
+	c.Handled += minute.Handled
+	c.Retried += minute.Retried
+	c.Dead += minute.Dead
+}
+
+// column is one stack, with its bars from the bottom up.
+type column struct {
+	X     int
+	Label string
+	Bars  []bar
+}
+
+type bar struct {
+	Class     string
+	Y, Height float64
+}
+
+func newChart(now time.Time, span time.Duration) *chart {
+	step := span / chartColumns
+	return &chart{Step: step, start: now.Truncate(step).Add(step - span)}
+}
+
+// add puts a minute beyond either end, as the store's clock may, in the nearest column.
+func (c *chart) add(minute durability.Activity) {
+	c.columns[min(max(int(minute.Minute.Sub(c.start)/c.Step), 0), chartColumns-1)].add(minute)
+	c.Sum.add(minute)
+}
+
+// Peak returns the count of the tallest column.
+func (c *chart) Peak() (peak int) {
+	for _, n := range c.columns {
+		peak = max(peak, n.Handled+n.Retried+n.Dead)
+	}
+	return peak
+}
+
+// Columns lays out the columns that are not empty.
+func (c *chart) Columns() (columns []column) {
+	scale := (chartHeight - 2*thinnestBar) / float64(c.Peak())
+	for i, n := range c.columns {
+		if n == (counts{}) {
+			continue
+		}
+		from := c.start.Add(time.Duration(i) * c.Step).UTC().Format("15:04")
+		stack := column{X: i*columnWidth + 1, Label: fmt.Sprintf("%s UTC: %s handled, %s retried, %s dead",
+			from, display.Count(n.Handled), display.Count(n.Retried), display.Count(n.Dead))}
+		top := chartHeight
+		for _, part := range []struct {
+			class string
+			count int
+		}{{"handled", n.Handled}, {"retried", n.Retried}, {"dead", n.Dead}} {
+			if part.count > 0 {
+				height := math.Round(max(float64(part.count)*scale, thinnestBar))
+				top -= height
+				stack.Bars = append(stack.Bars, bar{part.class, top, height})
+			}
+		}
+		columns = append(columns, stack)
+	}
+	return columns
+}

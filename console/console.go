@@ -1,0 +1,168 @@
+// Package console serves web pages for the person on call: queues, recent
+// activity, key look-up, dead letters, schedules and the manifest.
+//
+// The pages use no scripts and load nothing from elsewhere. Their links are
+// relative, so the handler works under any prefix, stripped or not.
+package console
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
+
+	"github.com/gulobus/gulo/admin"
+	"github.com/gulobus/gulo/message"
+)
+
+// Options configures a console. Admin and Authorize are required.
+type Options struct {
+	// Admin gives the console its stores.
+	Admin *admin.Admin
+	// Authorize decides on every request, and refuses it with an error. Whoever
+	// passes sees every tenant's keys and payloads. Only a POST changes anything,
+	// so refusing that method gives read-only access. The answer is 403, or 401
+	// for message.Unauthenticated, and shows the text of a *message.Error alone.
+	Authorize func(*http.Request) error
+	// Title names the service at the top of each page. The default is none.
+	Title string
+	// Logger records each change and each failure, with the request's context. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+const contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+
+type console struct {
+	Options
+	origins *http.CrossOriginProtection
+	routes  map[string]route
+}
+
+// route is one name below the prefix. change returns where the browser goes next.
+type route struct {
+	show   func(*http.Request, url.Values) (view, error)
+	change func(*http.Request, url.Values) (location string, err error)
+}
+
+// New returns the console's handler. It refuses changes that come from another origin.
+func New(options Options) (http.Handler, error) {
+	var problems []error
+	if options.Admin == nil {
+		problems = append(problems, errors.New("console: Options.Admin is nil: make one with admin.New"))
+	}
+	if options.Authorize == nil {
+		problems = append(problems, errors.New("console: Options.Authorize is nil: the console shows payloads and changes data, so say who may use it"))
+	}
+	if len(problems) > 0 {
+		return nil, errors.Join(problems...)
+	}
+	options.Logger = cmp.Or(options.Logger, slog.Default())
+	c := &console{Options: options, origins: http.NewCrossOriginProtection()}
+	c.routes = map[string]route{
+		"":          {show: c.overview},
+		"keys":      {show: c.keys},
+		"release":   c.claimRoute("release", "released", c.Admin.ReleaseClaim),
+		"resolve":   c.claimRoute("resolve", "resolved", c.Admin.ResolveClaim),
+		"dead":      {show: c.dead},
+		"letter":    {show: c.letter},
+		"replay":    c.deadRoute("replay", "replayed", c.Admin.ReplayDead),
+		"discard":   c.deadRoute("discard", "discarded", c.Admin.DiscardDead),
+		"schedules": {show: c.schedules},
+		"manifest":  {show: c.manifest},
+	}
+	return c, nil
+}
+
+func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", contentPolicy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Referrer-Policy", "same-origin")
+	header.Set("Cache-Control", "no-store")
+	if err := c.origins.Check(r); err != nil {
+		http.Error(w, err.Error(), http.StatusForbidden)
+		return
+	}
+	if err := c.Authorize(r); err != nil {
+		refuse(w, err)
+		return
+	}
+
+	_, name := path.Split(r.URL.Path)
+	route, known := c.routes[name]
+	reading := r.Method == http.MethodGet || r.Method == http.MethodHead
+	switch {
+	case r.Method == http.MethodPost && route.change != nil:
+		c.serveChange(w, r, route)
+	case !reading:
+		if header.Set("Allow", "GET, HEAD"); route.change != nil {
+			header.Set("Allow", "GET, HEAD, POST")
+		}
+		http.Error(w, "this page does not take that method", http.StatusMethodNotAllowed)
+	case name == "console.css" || name == "icon.svg":
+		http.ServeFileFS(w, r, files, "assets/"+name)
+	case known && r.URL.Path != "":
+		c.servePage(w, r, route)
+	default:
+		// This may be the prefix itself, and relative links need its final slash.
+		unstripped, _, _ := strings.Cut(r.RequestURI, "?")
+		redirect(w, "./"+path.Base(unstripped)+"/")
+	}
+}
+
+func (c *console) servePage(w http.ResponseWriter, r *http.Request, route route) {
+	query, err := parseQuery(r)
+	if err != nil {
+		c.fail(w, r, err)
+		return
+	}
+	shown, err := route.show(r, query)
+	if err != nil {
+		c.fail(w, r, err)
+		return
+	}
+	shown.Notice = noticeOf(query)
+	c.render(w, r, http.StatusOK, shown)
+}
+
+func (c *console) serveChange(w http.ResponseWriter, r *http.Request, route route) {
+	query, err := parseQuery(r)
+	if err != nil {
+		c.fail(w, r, err)
+		return
+	}
+	location, err := route.change(r, query)
+	if err != nil {
+		c.fail(w, r, err)
+		return
+	}
+	redirect(w, location)
+}
+
+// parseQuery is strict, since a filter that lost a part would select too much.
+func parseQuery(r *http.Request) (url.Values, error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return nil, message.Errorf(message.InvalidArgument, "the address is malformed: %w", err)
+	}
+	return query, nil
+}
+
+// redirect keeps location relative, where http.Redirect would resolve it against a stripped path.
+func redirect(w http.ResponseWriter, location string) {
+	w.Header().Set("Location", location)
+	w.WriteHeader(http.StatusSeeOther)
+}
+
+func refuse(w http.ResponseWriter, err error) {
+	status, text := http.StatusForbidden, "you may not use this console"
+	if coded, ok := errors.AsType[*message.Error](err); ok {
+		if text = coded.Text; coded.Code == message.Unauthenticated {
+			status = http.StatusUnauthorized
+		}
+	}
+	http.Error(w, text, status)
+}

@@ -1,0 +1,99 @@
+package console
+
+import (
+	"bytes"
+	"embed"
+	"errors"
+	"html/template"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/gulobus/gulo/admin"
+	"github.com/gulobus/gulo/internal/display"
+	"github.com/gulobus/gulo/manifest"
+	"github.com/gulobus/gulo/message"
+)
+
+//go:embed assets templates
+var files embed.FS
+
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(template.FuncMap{
+		"line":     display.Line,
+		"lines":    display.Lines,
+		"clip":     display.Clip,
+		"body":     display.Body,
+		"envelope": display.Envelope,
+		"count":    display.Count,
+		"plural":   display.Plural,
+		"span":     display.Span,
+		"relative": display.Relative,
+		"stamp":    display.Time,
+		"window":   func(d manifest.Duration) string { return display.Span(time.Duration(d)) },
+	}).ParseFS(files, "templates/*.html"))
+})
+
+// view is a page that is ready to render.
+type view struct {
+	// Template fills the layout, with Data. Tab is the link to mark as current.
+	Template, Tab string
+	Heading       string
+	Data          any
+	Notice        string
+	Service       string
+}
+
+func (c *console) render(w http.ResponseWriter, r *http.Request, status int, shown view) {
+	shown.Service = c.Title
+	var page bytes.Buffer
+	if err := errors.Join(
+		templates().ExecuteTemplate(&page, "top", shown),
+		templates().ExecuteTemplate(&page, shown.Template+".html", shown.Data),
+		templates().ExecuteTemplate(&page, "bottom", time.Now()),
+	); err != nil {
+		c.Logger.ErrorContext(r.Context(), "a console page could not be rendered", "page", shown.Template, "error", err)
+		http.Error(w, "the page could not be rendered", http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = page.WriteTo(w)
+}
+
+// fail shows the whole error, since only operators get this far.
+func (c *console) fail(w http.ResponseWriter, r *http.Request, err error) {
+	status, heading := http.StatusServiceUnavailable, "The store did not answer"
+	switch {
+	case errors.Is(err, admin.ErrNotFound):
+		status, heading = http.StatusNotFound, "Not found"
+	case errors.Is(err, admin.ErrNoEnvelopes), errors.Is(err, admin.ErrNoClaims):
+		status, heading = http.StatusNotFound, "Not in this store"
+	case message.Public(err).Code == message.InvalidArgument:
+		status, heading = http.StatusBadRequest, "That cannot be right"
+	case r.Context().Err() == nil:
+		c.Logger.ErrorContext(r.Context(), "a console request failed", "error", err)
+	}
+	c.render(w, r, status, view{Template: "problem", Tab: "none", Heading: heading, Data: err.Error()})
+}
+
+// noticeOf words the result of a change. It never repeats text from the address, which anyone can write.
+func noticeOf(query url.Values) string {
+	n, err := strconv.ParseUint(query.Get("count"), 10, 31)
+	switch done := query.Get("done"); {
+	case done == "released":
+		return "Released the claim. The next retry will run."
+	case done == "resolved":
+		return "Marked the claim as done. Retries will be refused."
+	case err != nil:
+		return ""
+	case done == "replayed":
+		return "Replayed " + display.Plural(int(n), "dead letter") + "."
+	case done == "discarded":
+		return "Discarded " + display.Plural(int(n), "dead letter") + "."
+	default:
+		return ""
+	}
+}
