@@ -1,0 +1,98 @@
+// Command gulo operates a service's stores: it migrates them, shows queues,
+// finds and frees keys, replays dead letters, and serves the console.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+	"github.com/mattn/go-isatty"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/gulobus/gulo/admin"
+	"github.com/gulobus/gulo/internal/display"
+	"github.com/gulobus/gulo/message"
+)
+
+const (
+	exitFailed      = 1
+	exitUsage       = 2
+	exitNotFound    = 3
+	exitDeclined    = 4
+	exitInterrupted = 130
+)
+
+const description = `Operate the stores of a service that uses Gulo.
+
+Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found, 4 not confirmed, 130 interrupted.`
+
+type commandLine struct {
+	Stores stores `embed:""`
+	JSON   bool   `help:"Print JSON instead of tables."`
+	Yes    bool   `short:"y" help:"Do not ask before a change."`
+
+	Status  statusCommand  `cmd:"" help:"Show each queue's depth and age, and the schedules."`
+	Keys    keysCommand    `cmd:"" help:"Find, release and resolve the keys that clients sent."`
+	Dead    deadCommand    `cmd:"" help:"List, replay and discard dead letters."`
+	Migrate migrateCommand `cmd:"" help:"Create or upgrade Gulo's tables."`
+	Sweep   sweepCommand   `cmd:"" help:"Delete expired keys and old activity now."`
+	Console consoleCommand `cmd:"" help:"Serve the console on this machine, until interrupted."`
+}
+
+func main() {
+	logging.Disable() // the Redis client would log what it also returns
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(run(ctx, os.Args[1:], &terminal{
+		in: os.Stdin, out: os.Stdout, err: os.Stderr,
+		attended: isatty.IsTerminal(os.Stdin.Fd()) || isatty.IsCygwinTerminal(os.Stdin.Fd()),
+	}))
+}
+
+func run(ctx context.Context, args []string, term *terminal) int {
+	var line commandLine
+	parser := kong.Must(&line, kong.Name("gulo"), kong.Description(description), kong.Writers(term.out, term.err),
+		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(term, &line.Stores),
+		kong.BindToProvider(func() (*admin.Admin, error) { return line.Stores.open(ctx, mustExist) }))
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := parser.Parse(args)
+	if err != nil {
+		err = usage("%w; see gulo --help", err)
+	} else {
+		term.json, term.yes = line.JSON, line.Yes
+		err = command.Run()
+		line.Stores.close()
+	}
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(term.err, "gulo:", display.Lines(redact(err.Error())))
+	return exitCode(ctx, err)
+}
+
+// usageError is a mistake in the command line.
+type usageError struct{ error }
+
+func usage(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func exitCode(ctx context.Context, err error) int {
+	switch {
+	case ctx.Err() != nil:
+		return exitInterrupted
+	case errors.As(err, new(usageError)), message.Public(err).Code == message.InvalidArgument:
+		return exitUsage
+	case errors.Is(err, admin.ErrNotFound):
+		return exitNotFound
+	case errors.Is(err, errDeclined):
+		return exitDeclined
+	default:
+		return exitFailed
+	}
+}

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/gulobus/gulo/admin"
+	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/display"
+	"github.com/gulobus/gulo/manifest"
+)
+
+type statusCommand struct{}
+
+type statusJSON struct {
+	Queues    []durability.QueueStats `json:"queues"`
+	Schedules []scheduleJSON          `json:"schedules"`
+}
+
+type scheduleJSON struct {
+	manifest.Schedule
+	Next time.Time `json:"next,omitzero"`
+}
+
+func (statusCommand) Run(ctx context.Context, a *admin.Admin, named *stores, term *terminal) error {
+	status := statusJSON{[]durability.QueueStats{}, []scheduleJSON{}}
+	queues, err := a.Queues(ctx)
+	if kind, _ := kindOf(named.Database); kind == kindRedis && errors.Is(err, admin.ErrNoEnvelopes) {
+		return term.print(status, func(p *page) { p.line("Redis answers. It keeps only keys: see gulo keys find.") })
+	}
+	if err != nil {
+		return err
+	}
+	schedules, err := a.Schedules(ctx)
+	if err != nil {
+		return err
+	}
+	status.Queues = append(status.Queues, queues...)
+	status.Schedules = each(schedules, func(s admin.Schedule) scheduleJSON { return scheduleJSON(s) })
+	return term.print(status, status.describe)
+}
+
+func (s statusJSON) describe(p *page) {
+	rows := [][]string{{"QUEUE", "READY", "OLDEST", "RUNNING", "SCHEDULED", "DEAD"}}
+	for _, q := range s.Queues {
+		oldest := ""
+		if q.Ready > 0 {
+			oldest = display.Span(q.OldestAge)
+		}
+		rows = append(rows, []string{q.Queue, display.Count(q.Ready), oldest, display.Count(q.Running), display.Count(q.Scheduled), display.Count(q.Dead)})
+	}
+	if len(s.Queues) == 0 {
+		p.line("No durable queue has been used yet.")
+	} else {
+		p.table(rows)
+	}
+
+	if len(s.Schedules) > 0 {
+		rows = [][]string{{"SCHEDULE", "MESSAGE", "CRON", "TIME ZONE", "NEXT"}}
+		for _, schedule := range s.Schedules {
+			rows = append(rows, []string{schedule.Name, schedule.Message, schedule.Cron, schedule.TimeZone, moment(schedule.Next)})
+		}
+		p.line("")
+		p.table(rows)
+	}
+}
