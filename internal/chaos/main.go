@@ -1,0 +1,85 @@
+// Command chaos is the fault rig. It runs three instances of a service as real
+// processes, breaks them and their servers while clients retry, and checks what
+// took effect against what the clients were told. See docs/reliability.md.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/gulobus/gulo/internal/chaos/shop"
+)
+
+func main() {
+	shop.ServeIfChild()
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "chaos:", err)
+		os.Exit(1)
+	}
+}
+
+func plans(short bool) []plan {
+	instances := []fault{killInstance, freezeInstance, restartInstance}
+	servers := []fault{crashPostgres, cutPostgres, dropCommit, killNATS, cutNATS}
+	sealed := plan{
+		name: "sealed", keys: 100_000, faults: 225, clients: 128,
+		lanes: [][]fault{instances, append(slices.Clip(servers), dropSeal)},
+	}
+	redis := plan{
+		name: "redis", keys: 10_000, faults: 27, clients: 128, onRedis: true,
+		lanes: [][]fault{instances, append(slices.Clip(servers), killRedis)},
+	}
+	control := plan{name: "control", keys: 150, faults: 3, clients: 32, unsealed: true, lanes: [][]fault{{killInstance}}}
+	if short {
+		sealed.keys, sealed.faults, sealed.clients = 2000, 18, 32
+		redis.keys, redis.faults, redis.clients = 400, 4, 32
+		redis.lanes = [][]fault{{killInstance, freezeInstance}, {killRedis, dropCommit}}
+	}
+	return []plan{sealed, redis, control}
+}
+
+func run() error {
+	var (
+		short   = flag.Bool("short", false, "make each run brief")
+		only    = flag.String("run", "", "make only this run: sealed, redis or control")
+		seed    = flag.Uint64("seed", 0, "the seed of the keys and the schedule of faults (default random)")
+		keys    = flag.Uint("keys", 0, "the least number of keys in each run (default the run's own)")
+		faults  = flag.Uint("faults", 0, "the least number of faults in each run (default the run's own)")
+		clients = flag.Uint("clients", 0, "how many keys are open at once (default the run's own)")
+		limit   = flag.Duration("limit", 30*time.Minute, "fail if the runs take longer than this in all")
+	)
+	flag.Parse()
+	chosen := slices.DeleteFunc(plans(*short), func(p plan) bool { return *only != "" && p.name != *only })
+	if len(chosen) == 0 || flag.NArg() > 0 {
+		return errors.New("it takes no arguments, and -run must be sealed, redis or control")
+	}
+	*seed = cmp.Or(*seed, 1+rand.Uint64N(1_000_000))
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, cancel := context.WithTimeoutCause(ctx, *limit, errors.New("the time given by -limit has passed"))
+	defer cancel()
+	for _, p := range chosen {
+		p.seed, p.keys, p.faults, p.clients = *seed, cmp.Or(int(*keys), p.keys), cmp.Or(int(*faults), p.faults), cmp.Or(int(*clients), p.clients)
+		fmt.Printf("%s run, seed %d\n", p.name, p.seed)
+		outcome, err := p.run(ctx)
+		if outcome != nil {
+			outcome.print(os.Stdout)
+			err = errors.Join(err, outcome.verdict())
+		}
+		if err != nil {
+			return fmt.Errorf("%s run, seed %d: %w", p.name, p.seed, err)
+		}
+		fmt.Print("passed\n\n")
+	}
+	return nil
+}

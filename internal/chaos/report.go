@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gulobus/gulo/internal/chaos/ledger"
+	"github.com/gulobus/gulo/internal/pause"
+)
+
+// showProgress prints a line now and then, until the result is called.
+func (l *load) showProgress(ctx context.Context) (stop func()) {
+	ctx, stop = context.WithCancel(ctx)
+	go func() {
+		for pause.For(ctx, 30*time.Second) {
+			fmt.Fprintf(os.Stderr, "%d of %d keys\n", l.finished.Load(), l.keys)
+		}
+	}()
+	return stop
+}
+
+// report is the outcome of a run that reached its end.
+type report struct {
+	*load
+	books ledger.Books
+	flaws ledger.Flaws
+	took  time.Duration
+}
+
+// verdict fails if the run did not keep what its kind of store and handler promise.
+func (r *report) verdict() error {
+	broken := maps.Clone(r.flaws)
+	if r.unsealed && len(broken[ledger.Doubled]) == 0 {
+		return errors.New("unsealed handlers were killed and no doubled effect was found, so the rig proves nothing")
+	}
+	if r.unsealed || r.onRedis {
+		// Without a seal a key may run again, and so reply anew, unless it is AtMostOnce.
+		for _, flaw := range []ledger.Flaw{ledger.Doubled, ledger.UnequalReplies} {
+			if broken[flaw] = r.atMostOnceAmong(broken[flaw]); len(broken[flaw]) == 0 {
+				delete(broken, flaw)
+			}
+		}
+	}
+	return broken.Err()
+}
+
+func (r *report) atMostOnceAmong(keys []string) []string {
+	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
+		number, _ := strconv.ParseInt(strings.TrimPrefix(key, keyPrefix), 10, 64)
+		return !r.job(number).atMostOnce
+	})
+}
+
+func (r *report) print(w io.Writer) {
+	row := func(count int, what string) { fmt.Fprintf(w, "%9d  %s\n", count, what) }
+	row(int(r.finished.Load()), "keys, in "+r.took.Round(time.Second).String())
+	row(int(r.attempts.Load()), "calls")
+	row(int(r.stored.Load()), "repeats answered from the store")
+	row(len(r.remembered), "finished keys sent again after the last fault")
+	row(int(r.vague.Load()), "OUTCOME_UNKNOWN answers under AtMostOnce")
+	row(len(r.books.FollowUps), "outbox messages handled")
+	var faults int
+	for _, count := range r.struck {
+		faults += count
+	}
+	row(faults, "faults")
+	for _, name := range slices.Sorted(maps.Keys(r.struck)) {
+		fmt.Fprintf(w, "%15d  %s\n", r.struck[name], name)
+	}
+	row(len(r.flaws[ledger.Lost])+len(r.flaws[ledger.MessageLost]), "lost")
+	row(len(r.flaws[ledger.Doubled])+len(r.flaws[ledger.MessageDoubled]), "doubled")
+}

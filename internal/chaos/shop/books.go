@@ -1,0 +1,35 @@
+package shop
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/gulobus/gulo/internal/chaos/ledger"
+)
+
+// OpenBooks creates the shop's tables. They have no constraint that could hide a doubled effect.
+func OpenBooks(ctx context.Context, pool *pgxpool.Pool, schema string) error {
+	_, err := pool.Exec(ctx, `
+		CREATE SCHEMA `+schema+`;
+		CREATE TABLE `+schema+`.effects (key text, receipt text, sent integer);
+		CREATE TABLE `+schema+`.follow_ups (cause text, number integer)`)
+	return err
+}
+
+// ReadBooks returns everything that has taken effect.
+func ReadBooks(ctx context.Context, pool *pgxpool.Pool, schema string) (books ledger.Books, err error) {
+	if books.Effects, err = readTable[ledger.Effect](ctx, pool, schema+".effects"); err == nil {
+		books.FollowUps, err = readTable[ledger.FollowUp](ctx, pool, schema+".follow_ups")
+	}
+	return books, err
+}
+
+func readTable[Row any](ctx context.Context, pool *pgxpool.Pool, table string) ([]Row, error) {
+	rows, err := pool.Query(ctx, `TABLE `+table)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.CollectRows(rows, pgx.RowToStructByName[Row])
+}

@@ -1,0 +1,88 @@
+// Package shop is the service that the fault rig runs and breaks. Each order
+// leaves a row for every run that commits, so a doubled effect can be counted.
+package shop
+
+import (
+	"time"
+
+	gulogrpc "github.com/gulobus/gulo/transports/grpc"
+)
+
+// Order says what one key's handler is to do.
+type Order struct {
+	Key string `json:"key"`
+	// Sends is how many messages it sends: the first to a local queue, and the rest through NATS.
+	Sends int `json:"sends"`
+	// Linger is how long it runs on after its write.
+	Linger time.Duration `json:"linger"`
+	// Fickle makes half of its runs fail after their writes and sends.
+	Fickle bool `json:"fickle"`
+	// Poison makes every run kill its process.
+	Poison bool `json:"poison"`
+}
+
+// Receipt is a reply. Each run makes a new one.
+type Receipt struct {
+	ID string `json:"id"`
+}
+
+// An order has one type for each way of guarding it.
+type (
+	// Replayed has an Idempotent handler.
+	Replayed Order
+	// Refused has a Deduplicated handler.
+	Refused Order
+	// AtEdge has a handler without a policy, behind an Idempotent route and a Deduplicated RPC.
+	AtEdge Order
+	// Unrepeatable has an AtMostOnce handler without a transaction.
+	Unrepeatable Order
+)
+
+// MessageName implements message.Named.
+func (Replayed) MessageName() string { return "replayed" }
+
+// MessageName implements message.Named.
+func (Refused) MessageName() string { return "refused" }
+
+// MessageName implements message.Named.
+func (AtEdge) MessageName() string { return "at_edge" }
+
+// MessageName implements message.Named.
+func (Unrepeatable) MessageName() string { return "unrepeatable" }
+
+// Orderly is any of the types of an order.
+type Orderly interface {
+	Replayed | Refused | AtEdge | Unrepeatable
+	MessageName() string
+}
+
+type followUp struct {
+	Cause  string `json:"cause"`
+	Number int    `json:"number"`
+}
+
+type (
+	queued  followUp
+	relayed followUp
+)
+
+func (queued) MessageName() string  { return "queued" }
+func (relayed) MessageName() string { return "relayed" }
+
+// The stream that takes orders and relayed messages, and the consumer that all instances share.
+const (
+	Stream       = "SHOP"
+	Consumer     = "shop"
+	OrderSubject = "stream.orders"
+)
+
+// Path returns the HTTP route of M.
+func Path[M Orderly]() string { return "/" + M{}.MessageName() }
+
+// RPC returns the gRPC method of M.
+func RPC[M Orderly]() gulogrpc.Unary[M, Receipt] {
+	return gulogrpc.Unary[M, Receipt]("/chaos.Shop/" + M{}.MessageName())
+}
+
+// Subject returns where NATS requests for M are served.
+func Subject[M Orderly]() string { return "request." + M{}.MessageName() }

@@ -1,0 +1,167 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/durability/postgres"
+	"github.com/gulobus/gulo/internal/chaos/ledger"
+	"github.com/gulobus/gulo/internal/chaos/shop"
+	"github.com/gulobus/gulo/internal/pause"
+	"github.com/gulobus/gulo/internal/testenv/servers"
+)
+
+// patience bounds every wait: for a key's final answer, for a fault to strike, for queues to drain.
+const patience = 2 * time.Minute
+
+// site is a NATS server and instances of the shop on one schema, with a client
+// and a view of the database that no proxy stands in front of.
+type site struct {
+	schema    string
+	store     *postgres.Store
+	broker    *servers.Self
+	client    *client
+	instances []*servers.Self
+	closers   []func() error
+}
+
+// open leaves what it started to Close, even if it fails.
+func (s *site) open(ctx context.Context, postgresURL, schema string) (err error) {
+	s.schema = schema
+	if s.store, err = postgres.Open(postgres.Options{URL: postgresURL, Schema: schema}); err != nil {
+		return err
+	}
+	s.own(func() error { return s.store.Close(context.Background()) })
+	if err := shop.OpenBooks(ctx, s.store.Pool(), schema); err != nil {
+		return err
+	}
+	if s.broker, err = shop.StartBroker(ctx); err != nil {
+		return err
+	}
+	s.own(s.broker.Close)
+	if s.client, err = connect(ctx, "nats://"+s.broker.Addr()); err != nil {
+		return err
+	}
+	s.own(s.client.Close)
+	return nil
+}
+
+func (s *site) own(closer func() error) { s.closers = append(s.closers, closer) }
+
+// Close ends what the site started, last first.
+func (s *site) Close() (err error) {
+	for _, closer := range slices.Backward(s.closers) {
+		err = errors.Join(err, closer())
+	}
+	return err
+}
+
+func (s *site) addInstance(ctx context.Context, config shop.Config) (*servers.Self, error) {
+	instance, err := shop.StartInstance(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	s.instances = append(s.instances, instance)
+	s.own(func() error { return errors.Join(findRace(instance), instance.Close()) })
+	return instance, s.client.learn(instance.Addr())
+}
+
+func findRace(instance *servers.Self) error {
+	if _, report, found := bytes.Cut(instance.Log(), []byte("WARNING: DATA RACE")); found {
+		return fmt.Errorf("an instance had a data race:%.8000s", report)
+	}
+	return nil
+}
+
+// stop sends SIGTERM, and fails unless the exit status is one of those accepted.
+func stop(ctx context.Context, instance *servers.Self, accepted ...int) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if status := instance.Stop(ctx); !slices.Contains(accepted, status) {
+		return fmt.Errorf("an instance stopped with status %d:\n%s", status, lastWords(instance))
+	}
+	return nil
+}
+
+func lastWords(instance *servers.Self) []byte {
+	log := instance.Log()
+	return log[max(0, len(log)-6000):]
+}
+
+// backlog adds up all queues.
+func (s *site) backlog(ctx context.Context) (total durability.QueueStats, err error) {
+	queues, err := s.store.QueueStats(ctx)
+	for _, queue := range queues {
+		total.Ready += queue.Ready
+		total.Running += queue.Running
+		total.Scheduled += queue.Scheduled
+		total.Dead += queue.Dead
+	}
+	return total, err
+}
+
+// consumed returns the stream's last sequence, or fails if the instances have not stored all of it.
+func (s *site) consumed(ctx context.Context) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	consumer, err := s.client.stream.Consumer(ctx, shop.Stream, shop.Consumer)
+	if err != nil {
+		return 0, err
+	}
+	info := consumer.CachedInfo()
+	if info.NumPending > 0 || info.NumAckPending > 0 {
+		return 0, fmt.Errorf("NATS holds %d new and %d unacknowledged messages", info.NumPending, info.NumAckPending)
+	}
+	return info.Delivered.Stream, nil
+}
+
+// idle looks at the stream on either side of the queues, so that a message which moves between them is seen.
+func (s *site) idle(ctx context.Context) error {
+	before, err := s.consumed(ctx)
+	if err != nil {
+		return err
+	}
+	left, err := s.backlog(ctx)
+	if err != nil {
+		return err
+	}
+	if left.Ready+left.Running+left.Scheduled > 0 {
+		return fmt.Errorf("the queues hold %d ready, %d running and %d scheduled messages", left.Ready, left.Running, left.Scheduled)
+	}
+	after, err := s.consumed(ctx)
+	if err == nil && after != before {
+		err = errors.New("messages are still arriving")
+	}
+	return err
+}
+
+// settledBooks waits until no message is on its way, and returns what took effect. A dead letter fails it.
+func (s *site) settledBooks(ctx context.Context) (ledger.Books, error) {
+	if err := until(ctx, func() error { return s.idle(ctx) }); err != nil {
+		return ledger.Books{}, fmt.Errorf("messages are stuck: %w", err)
+	}
+	dead, err := s.store.DeadGroups(ctx, durability.DeadFilter{}, 5)
+	if err != nil {
+		return ledger.Books{}, err
+	}
+	if len(dead) > 0 {
+		return ledger.Books{}, fmt.Errorf("messages became dead letters: %+v", dead)
+	}
+	return shop.ReadBooks(ctx, s.store.Pool(), s.schema)
+}
+
+// until repeats try until it succeeds, and returns its last error if patience or ctx ends first.
+func until(ctx context.Context, try func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		if err := try(); err == nil || !pause.For(ctx, 25*time.Millisecond) {
+			return err
+		}
+	}
+}
