@@ -93,6 +93,7 @@ func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	_, name := path.Split(r.URL.Path)
 	route, known := c.routes[name]
+	unstripped, _, _ := strings.Cut(r.RequestURI, "?")
 	reading := r.Method == http.MethodGet || r.Method == http.MethodHead
 	switch {
 	case r.Method == http.MethodPost && route.change != nil:
@@ -104,11 +105,10 @@ func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "this page does not take that method", http.StatusMethodNotAllowed)
 	case name == "console.css" || name == "icon.svg":
 		http.ServeFileFS(w, r, files, "assets/"+name)
-	case known && r.URL.Path != "":
+	case known && (r.URL.Path != "" || strings.HasSuffix(unstripped, "/")):
 		c.servePage(w, r, route)
 	default:
 		// This may be the prefix itself, and relative links need its final slash.
-		unstripped, _, _ := strings.Cut(r.RequestURI, "?")
 		redirect(w, "./"+path.Base(unstripped)+"/")
 	}
 }
