@@ -1,0 +1,125 @@
+package bustest
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gulobus/gulo/internal/codec"
+	"github.com/gulobus/gulo/internal/port"
+	"github.com/gulobus/gulo/message"
+)
+
+// horizon is how soon a message must be due for Track to wait for it.
+const horizon = 2 * time.Second
+
+// Report is what happened to queued messages during a [Bus.Track], in order.
+type Report struct {
+	// Err is the action's own.
+	Err error
+	// Sent has each message that was sent or published, scheduled ones and events with no subscriber too.
+	Sent []message.Envelope
+	// Refused has the repeats that were acknowledged without a run, and Retried each try that was put back.
+	Handled, Refused, Retried, Discarded, Dead []Delivery
+}
+
+// Delivery is one handler's turn with one message.
+type Delivery struct {
+	// Handler is the operation, such as "orders.placed/receipt".
+	Handler  string
+	Envelope message.Envelope
+	// Err is nil for a message that was handled.
+	Err error
+}
+
+// Sent returns the report's sent messages of type M. It panics if one cannot be decoded.
+func Sent[M message.Message](report Report) (messages []M) {
+	var zero M
+	name, err := message.Name(zero)
+	for _, envelope := range report.Sent {
+		if envelope.Name == name && err == nil {
+			var decoded any
+			decoded, err = codec.New(reflect.TypeFor[M](), envelope.Body, envelope.ContentType)
+			messages = append(messages, decoded.(M))
+		}
+	}
+	if err != nil {
+		panic(err)
+	}
+	return messages
+}
+
+// Track runs action, and waits until all that it caused has been handled. It
+// leaves messages that are due in more than 2 seconds for [Bus.RunScheduled]. If
+// the bus is still busy after 30 seconds, the test fails. Make one call at a time.
+func (b *Bus) Track(action func(context.Context) error) Report {
+	b.t.Helper()
+	r := &recorder{}
+	b.report.Store(r)
+	defer b.report.Store(nil)
+	err := action(b.t.Context())
+	port.Of(b.Bus).Wake()
+
+	for giveUp := time.After(patience); !b.idle(); {
+		select {
+		case <-b.told:
+		case <-giveUp:
+			b.t.Fatalf("bustest: the bus is still busy after %s, with %d messages in hand", patience, b.inHand.Load())
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.Err = err
+	return r.Report
+}
+
+// RunScheduled makes every delayed message and retry due now, and tracks what follows.
+func (b *Bus) RunScheduled() Report {
+	b.t.Helper()
+	return b.Track(port.Of(b.Bus).RunScheduled)
+}
+
+// idle asks the store first: a message that has left it is in hand until its end is told.
+func (b *Bus) idle() bool {
+	b.t.Helper()
+	var waiting bool
+	err := b.Store.DB().QueryRowContext(b.t.Context(), `SELECT EXISTS (SELECT 1 FROM gulo_envelopes WHERE NOT blocked AND due_at <= ?)`,
+		time.Now().Add(horizon).UnixMicro()).Scan(&waiting)
+	if err != nil {
+		b.t.Fatal(err)
+	}
+	return !waiting && b.inHand.Load() == 0
+}
+
+func (b *Bus) hear(event port.Event) {
+	if r := b.report.Load(); r != nil {
+		r.record(event)
+	}
+	if event.Kind != port.Queued && event.Kind != port.Unheard && event.Kind != port.Canceled {
+		b.inHand.Add(-1)
+	}
+	select {
+	case b.told <- struct{}{}:
+	default:
+	}
+}
+
+type recorder struct {
+	mu sync.Mutex
+	Report
+}
+
+func (r *recorder) record(event port.Event) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	ends := map[port.EventKind]*[]Delivery{
+		port.Handled: &r.Handled, port.Refused: &r.Refused, port.Retried: &r.Retried, port.Discarded: &r.Discarded, port.Dead: &r.Dead,
+	}
+	if list := ends[event.Kind]; list != nil {
+		*list = append(*list, Delivery{Handler: event.Operation, Envelope: event.Envelope, Err: event.Err})
+	} else if event.Kind != port.Canceled && !slices.ContainsFunc(r.Sent, func(e message.Envelope) bool { return e.ID == event.Envelope.ID }) {
+		r.Sent = append(r.Sent, event.Envelope)
+	}
+}
