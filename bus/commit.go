@@ -51,7 +51,8 @@ func (r *run) takeEffect(tx durability.Tx) error {
 	if r.delivery != nil && r.delivery.worker.durable {
 		seal.Delivery = &r.delivery.Receipt
 	}
-	sealsClaims := r.bus.sharesStore && (r.claim != nil || r.edge != nil || len(r.nested) > 0)
+	guarded := r.claim != nil || r.edge != nil || len(r.nested) > 0
+	sealsClaims := guarded && r.bus.sharesStore
 	mustAgree := 0
 	for _, present := range [...]bool{len(seal.Entries) > 0, seal.Delivery != nil, sealsClaims} {
 		if present {
@@ -62,7 +63,8 @@ func (r *run) takeEffect(tx durability.Tx) error {
 	ctx := context.WithoutCancel(r.Context)
 	var err error
 	switch {
-	case tx != nil || mustAgree > 1:
+	// Wherever its claim is, a guarded call's sends must outwait a short outage: a failure would free the key.
+	case tx != nil || mustAgree > 1 || (guarded && len(seal.Entries) > 0):
 		err = r.commitSealed(ctx, tx, seal)
 	case len(seal.Entries) > 0:
 		err = r.bus.enqueue(ctx, seal.Entries)
@@ -195,8 +197,10 @@ func (r *run) rollback(cause error) error {
 		_ = r.endSavepoint(tx, false) // its failure breaks the whole transaction
 	} else if tx != nil {
 		err := r.bus.withStoreTimeout(context.WithoutCancel(r.Context), tx.Rollback)
-		// The handler met a driver's error because the store went away, which is no fault of the message.
-		if errors.Is(err, durability.ErrUnavailable) && r.Err() == nil && !isCoded(cause) && held.MarkOf(cause) != held.HadEffect {
+		// The handler met a driver's error because the store went away, which is no fault of the
+		// message. But a driver also closes the connection of a statement whose context ends.
+		interrupted := r.Err() != nil || errors.Is(cause, context.DeadlineExceeded) || errors.Is(cause, context.Canceled)
+		if errors.Is(err, durability.ErrUnavailable) && !interrupted && !isCoded(cause) && held.MarkOf(cause) != held.HadEffect {
 			cause = refusal.Unavailable(cause)
 		}
 	}

@@ -208,11 +208,17 @@ func (r *run) begin(ctx context.Context) (durability.Tx, error) {
 		return tx, nil
 	}
 
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	waiting, cancel := context.WithTimeout(ctx, r.bus.options.Durability.TransactionWait)
 	defer cancel()
 	var err error
 	if r.parent == nil {
 		if tx, err = r.bus.store.Begin(waiting, r.handler.Isolation); err != nil {
+			if r.delivery != nil {
+				return nil, refusal.Unavailable(err) // even if its time ran out: waiting for the store costs no attempt
+			}
 			return nil, storeFailure(ctx, err)
 		}
 	} else {

@@ -33,8 +33,14 @@ func (e *Engine) acquire(c *claim) (*Record, error) {
 		if other == nil {
 			return e.ask(c)
 		}
+		var outOfPatience <-chan time.Time
+		if e.inTransaction(c) { // the other call may be waiting for the lock that this one holds
+			outOfPatience = time.After(ownerLockPatience)
+		}
 		select {
 		case <-other.decided:
+		case <-outOfPatience:
+			return &Record{State: StateRunning}, nil
 		case <-c.Done():
 			return nil, c.Err()
 		}
