@@ -107,7 +107,7 @@ func (c *console) dead(r *http.Request, query url.Values) (view, error) {
 	}
 	page := deadPage{Filter: f, Letters: letters.Letters}
 	page.Filter.BeforeID = 0
-	if f.BeforeID == 0 {
+	if f.BeforeID == 0 && len(page.Letters) > 0 {
 		groups, err := c.Admin.DeadGroups(r.Context(), durability.DeadFilter(f), maxGroups+1)
 		if err != nil {
 			return view{}, err
