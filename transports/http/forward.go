@@ -51,6 +51,7 @@ func (f *forward) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		} else {
 			edge.LogFailure(ctx, s.settings.Log, f.name, x.err)
 			f.answers.Fail(w, x.err, x.ran)
+			edge.Linger(w, r, x.err)
 		}
 		endSpan(span, x)
 	}()

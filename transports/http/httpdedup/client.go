@@ -116,7 +116,9 @@ func peek(response *http.Response) ([]byte, error) {
 }
 
 // Replayed reports whether the response answers a repeat, so that the handler did not run.
-func Replayed(response *http.Response) bool { return response.Header.Get(edge.ReplayedHeader) == "true" }
+func Replayed(response *http.Response) bool {
+	return response.Header.Get(edge.ReplayedHeader) == "true"
+}
 
 // Problem returns nil for a 2xx. Otherwise it returns a *message.Error, which
 // errors.Is matches with dedup's refusals. It leaves the body to be read.

@@ -95,7 +95,9 @@ func WriteProblem(w http.ResponseWriter, status int, public *message.Error) {
 		})
 		response.Body = append(response.Body, '\n')
 	}
-	header.Del("Content-Length")
+	if header.Del("Content-Length"); len(response.Body) > 0 {
+		header.Set("Content-Length", strconv.Itoa(len(response.Body)))
+	}
 	response.Write(w, IsSuccess(status))
 }
 

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
@@ -76,6 +77,7 @@ func unreadable(err error) *message.Error {
 // ReadBody returns the whole body, unless it is longer than limit.
 func ReadBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, error) {
 	if r.ContentLength > limit {
+		w.Header().Set("Connection", "close")
 		return nil, refusal.TooLarge(limit)
 	}
 	if r.Body == nil || r.Body == http.NoBody {
@@ -86,4 +88,18 @@ func ReadBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 		return nil, unreadable(err)
 	}
 	return body, nil
+}
+
+const lingerTime = 2 * time.Second
+
+// Linger follows the answer to a failed request. If the body was too large, it
+// is discarded for a moment: a client that is still sending would otherwise see a reset, and not the 413.
+func Linger(w http.ResponseWriter, r *http.Request, err error) {
+	if message.Public(err).Reason != refusal.BodyTooLarge || r.Body == nil || r.Header.Get("Expect") != "" {
+		return
+	}
+	c := http.NewResponseController(w)
+	if c.EnableFullDuplex() == nil && c.SetReadDeadline(time.Now().Add(lingerTime)) == nil && c.Flush() == nil {
+		_, _ = io.Copy(io.Discard, r.Body)
+	}
 }

@@ -157,6 +157,7 @@ func (r *Route) serve(w http.ResponseWriter, request *http.Request, guard *dedup
 			maps.Copy(w.Header(), outerHeader)
 		}
 		r.answers.Fail(w, err, ran)
+		Linger(w, request, err)
 	}
 	defer func() {
 		if value := recover(); value != nil {

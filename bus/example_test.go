@@ -1,0 +1,78 @@
+package bus_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/gulobus/gulo/bus"
+	"github.com/gulobus/gulo/durability/postgres"
+	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/message"
+)
+
+type Remind struct{ Order string }
+
+func (Remind) MessageName() string { return "orders.remind" }
+
+func printReminder(_ context.Context, r Remind) error {
+	fmt.Println("reminding of", r.Order)
+	return nil
+}
+
+func ExampleBus_Send() {
+	ctx, b := context.Background(), bus.New(bus.Options{})
+	b.Register(handlers.Command(printReminder))
+	if err := errors.Join(b.Start(ctx), remind(ctx, b), b.Send(ctx, Remind{"order-2"}), b.Stop(ctx)); err != nil {
+		log.Panic(err)
+	}
+	// Output: reminding of order-2
+}
+
+func remind(ctx context.Context, b *bus.Bus) error {
+	// snippet:start delay
+	err := b.Send(ctx, Remind{Order: "order-1"}, bus.Delay(24*time.Hour), bus.Ticket("remind order-1"))
+	if err != nil {
+		return err
+	}
+	_, err = b.Cancel(ctx, "remind order-1") // once it is paid
+	// snippet:end
+	return err
+}
+
+func ExampleSchedule() {
+	// snippet:start schedule
+	options := bus.Options{Schedules: []bus.Schedule{{
+		Name: "weekday-reminder", Cron: "30 9 * * MON-FRI", Location: time.UTC,
+		Message: func(at time.Time) message.Message { return Remind{Order: at.Format(time.DateOnly)} },
+	}}}
+	// snippet:end
+	ctx, b := context.Background(), bus.New(options)
+	b.Register(handlers.Command(func(context.Context, Remind) error { return nil }))
+	if err := errors.Join(b.Start(ctx), b.Stop(ctx)); err != nil {
+		log.Panic(err)
+	}
+	fmt.Printf("%+v\n", b.Manifest().Schedules)
+	// Output: [{Name:weekday-reminder Cron:30 9 * * MON-FRI TimeZone:UTC Message:orders.remind}]
+}
+
+func ExampleThrough() {
+	var (
+		ctx   context.Context
+		b     *bus.Bus
+		store *postgres.Store
+	)
+	// snippet:start through
+	err := pgx.BeginFunc(ctx, store.Pool(), func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `UPDATE orders SET overdue = true WHERE id = $1`, "order-1"); err != nil {
+			return err
+		}
+		return b.Send(ctx, Remind{Order: "order-1"}, bus.Through(store.Outbox(tx)))
+	})
+	// snippet:end
+	fmt.Println(err)
+}
