@@ -1,0 +1,17 @@
+.PHONY: install-check api-check api-baseline
+
+install-check:
+	scripts/install-check
+
+# With -race, apidiff reuses the packages that the tests compiled.
+APIDIFF := GOFLAGS="$(GOFLAGS) -race" bin/apidiff -m
+MODULE := github.com/gulobus/gulo
+
+# Samples are no part of the API.
+api-check: bin/apidiff
+	@changes=$$($(APIDIFF) -incompatible api/baseline.apidiff $(MODULE) 2>bin/apidiff.log) || { cat bin/apidiff.log; exit 1; }; \
+	! echo "$$changes" | grep -v -e '^$$' -e '/samples/' || { echo "these changes would break users' programs"; exit 1; }
+
+# Run it at each release, so that what was added is promised too.
+api-baseline: api-check
+	$(APIDIFF) -w api/baseline.apidiff $(MODULE)
