@@ -167,7 +167,11 @@ func (d *delivery) log(v verdict) {
 		}
 	default:
 		if level, what = slog.LevelWarn, "a message failed, and will be tried again"; v.attempts == d.Attempts {
-			level, what = slog.LevelDebug, "a message was put back for later"
+			what = "a message was put back for later"
+			// Nothing limits these tries, so a handler that loses its connection every time must show.
+			if !errors.Is(v.err, dedup.ErrStoreUnavailable) {
+				level = slog.LevelDebug
+			}
 		}
 	}
 	d.worker.queue.bus.observer.Log.Log(d.ctx, level, what,

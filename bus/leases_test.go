@@ -15,6 +15,7 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/handlers"
 )
 
@@ -168,6 +169,31 @@ func TestAnOwnerFrozenWithinItsTransactionCannotCommitAtAnyLevel(t *testing.T) {
 			assert.Equal(t, []string{"B"}, db.effects())
 		})
 	}
+}
+
+func TestTheRowsThatAFrozenOwnerHasLockedAreFreedForItsSuccessor(t *testing.T) {
+	t.Parallel()
+	db, g := newPostgres(t), newGate(t)
+	db.exec(`CREATE UNIQUE INDEX ON ` + db.table("effects") + ` (name)`)
+	store, err := postgres.Open(postgres.Options{URL: db.url, Schema: db.schema, IdleTransactionTimeout: 2 * time.Second})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, store.Close(context.Background())) })
+	var runs journal[string]
+	a := db.instanceWith(bus.Options{Store: forgetful{store}, Durability: durability.Options{Lease: shortLease}},
+		handlers.Request(func(ctx context.Context, _ order) (string, error) {
+			runs.add("run")
+			defer g.pass()
+			return "A", db.write(context.WithoutCancel(ctx), "unique")
+		}, idempotent(), handlers.Transactional()))
+	b := db.instance(handlers.Request(func(ctx context.Context, _ order) (string, error) { return "B", db.write(ctx, "unique") },
+		idempotent(), handlers.Transactional(), handlers.Timeout(patience)))
+
+	first := inBackground(func() error { _, err := placeRetriedUntilItRuns(t.Context(), a, &runs); return err })
+	receive(t, g.entered)
+	requireReply(t, "B", b, "k")
+	g.open()
+	require.ErrorIs(t, receive(t, first), dedup.ErrInFlight)
+	requireReply(t, "B", a, "k")
 }
 
 func TestRetriesOnManyInstancesRaceForALapsedClaimAndOneWins(t *testing.T) {

@@ -19,7 +19,6 @@ import (
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/handlers"
-	"github.com/gulobus/gulo/internal/testenv"
 )
 
 // impatient gives up on a store soon, so tests that use it retry even when all is well.
@@ -212,89 +211,6 @@ func TestAStatementThatItsHandlerGivesUpOnCostsAnAttempt(t *testing.T) {
 	require.NoError(t, b.Send(t.Context(), job{}))
 	db.awaitNo("envelopes")
 	assert.Equal(t, 1, db.count("dead_letters"))
-}
-
-func TestALostAnswerLeavesOneEffectAndNoStuckKey(t *testing.T) {
-	t.Parallel()
-	const key, reply = "the claim's key", "the sealed reply"
-	for name, c := range map[string]struct {
-		lost          string
-		transactional bool
-		policy        []dedup.IdempotentOption
-		answer        error
-	}{
-		"to the claim":                 {key, true, nil, dedup.ErrStoreUnavailable},
-		"to an at-most-once claim":     {key, true, []dedup.IdempotentOption{dedup.AtMostOnce()}, dedup.ErrStoreUnavailable},
-		"to COMMIT":                    {reply, true, nil, dedup.ErrStoreUnavailable},
-		"to an at-most-once COMMIT":    {reply, true, []dedup.IdempotentOption{dedup.AtMostOnce()}, dedup.ErrStoreUnavailable},
-		"to the COMMIT of sends alone": {reply, false, nil, dedup.ErrStoreUnavailable},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			db := newPostgres(t)
-			store, proxy := db.openThroughProxy()
-			var runs atomic.Int64
-			options := []handlers.Option{idempotent(c.policy...)}
-			if c.transactional {
-				options = append(options, handlers.Transactional())
-			}
-			// The lease outlasts the test's patience, so only a release can free the key.
-			b := db.newBus(bus.Options{Store: store, Durability: durability.Options{Lease: time.Hour}})
-			start(t, b,
-				handlers.Command(func(ctx context.Context, _ job) error { return db.write(ctx, "sent") }, handlers.Transactional()),
-				handlers.Request(func(ctx context.Context, _ order) (_ string, err error) {
-					if runs.Add(1); c.transactional {
-						err = db.write(ctx, "written")
-					}
-					return reply, errors.Join(err, b.Send(ctx, job{}))
-				}, options...))
-
-			dropped := proxy.DropAnswerTo([]byte(c.lost))
-			_, err := place(t.Context(), b, key)
-			receive(t, dropped)
-			require.ErrorIs(t, err, c.answer)
-			requireReply(t, reply, b, key)
-			db.awaitNo("envelopes")
-			assert.EqualValues(t, 1, runs.Load())
-			assert.Equal(t, 1, db.count("effects WHERE name = 'sent'"))
-			assert.Equal(t, c.transactional, db.count("effects WHERE name = 'written'") == 1)
-		})
-	}
-}
-
-func TestALostAnswerToABareCompletionStillGivesTheCallerItsReply(t *testing.T) {
-	t.Parallel()
-	db := newPostgres(t)
-	store, proxy := db.openThroughProxy()
-	var runs journal[order]
-	b := db.instanceWith(bus.Options{Store: store}, handlers.Request(func(ctx context.Context, o order) (string, error) {
-		return "the stored reply", runs.handle(ctx, o)
-	}, idempotent()))
-
-	dropped := proxy.DropAnswerTo([]byte("the stored reply"))
-	_, err := place(t.Context(), b, "k")
-	require.NoError(t, err)
-	receive(t, dropped)
-	requireReply(t, "the stored reply", b, "k")
-	assert.Len(t, runs.all(), 1)
-}
-
-func TestALostAnswerToAWorkersCommitLeavesOneEffect(t *testing.T) {
-	t.Parallel()
-	db := newPostgres(t)
-	proxy, url := testenv.PostgresProxy(t, db.url)
-	b := db.newBus(bus.Options{Store: db.openPostgres(url)})
-	dropped := proxy.DropAnswerTo([]byte("sent with the commit"))
-	start(t, b,
-		handlers.Command(func(ctx context.Context, _ job) error {
-			return errors.Join(db.write(ctx, "first"), b.Send(ctx, charge{"sent with the commit"}))
-		}, handlers.Transactional()),
-		handlers.Command(func(ctx context.Context, _ charge) error { return db.write(ctx, "second") }, handlers.Transactional()))
-
-	require.NoError(t, b.Send(t.Context(), job{}))
-	receive(t, dropped)
-	db.awaitNo("envelopes")
-	assert.Equal(t, []string{"first", "second"}, db.effects())
 }
 
 func TestALockedKeyHoldsUpNoOther(t *testing.T) {

@@ -170,6 +170,6 @@ func (e *Engine) writeOnce(ctx context.Context, change Change) (Answer, error) {
 // releaseUnheard frees a key that may have been claimed for a call that will not run.
 func (e *Engine) releaseUnheard(change Change) {
 	if change.Action == ActionClaim {
-		e.backlog.add(Change{Action: ActionRelease, ID: change.ID, Token: change.Token}, nil)
+		e.backlog.add(lateChange{change: Change{Action: ActionRelease, ID: change.ID, Token: change.Token}, recheck: firstRecheck})
 	}
 }

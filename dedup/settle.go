@@ -15,6 +15,7 @@ const (
 	// leaves its key to lapse with the lease.
 	maxLateReleases = 10_000
 	backlogBatch    = 64
+	firstRecheck    = 100 * time.Millisecond
 )
 
 // settle ends a claim, on a context that its caller cannot cancel. If the store
@@ -43,7 +44,7 @@ func (e *Engine) settle(c *claim, change Change) {
 		e.forget(c)
 		c = nil
 	}
-	e.backlog.add(change, c)
+	e.backlog.add(lateChange{change: change, claim: c})
 }
 
 func (e *Engine) settled(c *claim, change Change, answer Answer) {
@@ -68,14 +69,19 @@ type lateChange struct {
 	change Change
 	claim  *claim // nil for a release
 	since  time.Time
+	due    time.Time // zero unless it must wait for a recheck
+	// recheck is set for the release of a claim whose write may still be on its
+	// way, and could arrive second. It is the pause before a refused release is repeated.
+	recheck time.Duration
 }
 
 func newBacklog(e *Engine) *backlog {
 	return &backlog{engine: e, wake: make(chan struct{}, 1)}
 }
 
-func (b *backlog) add(change Change, c *claim) {
-	b.keep(lateChange{change, c, time.Now()})
+func (b *backlog) add(item lateChange) {
+	item.since = time.Now()
+	b.keep(item)
 	select {
 	case b.wake <- struct{}{}:
 	default:
@@ -110,16 +116,25 @@ func (b *backlog) run(ctx context.Context) {
 	}
 }
 
-// flush tries everything once, and reports whether all of it went through.
+// flush tries all that is due once, and reports whether nothing is left.
 func (b *backlog) flush(ctx context.Context) bool {
 	b.mu.Lock()
 	items := b.items
 	b.items, b.releases = nil, 0
 	b.mu.Unlock()
 
+	drained, now := true, time.Now()
+	items = slices.DeleteFunc(items, func(item lateChange) bool {
+		early := item.due.After(now)
+		if early {
+			drained = false
+			b.keep(item)
+		}
+		return early
+	})
+
 	// Completions go first: they are what keeps work from running twice.
 	slices.SortStableFunc(items, func(x, y lateChange) int { return int(x.change.Action) - int(y.change.Action) })
-	drained := true
 	for len(items) > 0 {
 		n := min(len(items), backlogBatch)
 		left, err := b.write(ctx, items[:n])
@@ -147,6 +162,9 @@ func (b *backlog) write(ctx context.Context, items []lateChange) (left []lateCha
 	}
 	for i, item := range items {
 		switch answer := answers[i]; {
+		case answer.Verdict == Refused && item.recheck > 0 && item.recheck < b.engine.options.Lease:
+			item.due, item.recheck = time.Now().Add(item.recheck), 4*item.recheck
+			left = append(left, item)
 		case answer.Err == nil && answer.Verdict != Busy:
 			if item.claim != nil {
 				b.engine.settled(item.claim, item.change, answer)
