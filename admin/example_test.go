@@ -34,7 +34,7 @@ func Example() {
 	if err := b.Start(ctx); err != nil {
 		log.Fatal(err)
 	}
-	defer b.Stop(ctx)
+	defer func() { _ = b.Stop(ctx) }()
 	if _, err := bus.Invoke[string](ctx, b, chargeCard{Card: "visa"}, bus.Key("order-1042")); err != nil {
 		log.Fatal(err)
 	}

@@ -37,8 +37,12 @@ func kindOf(address string) (kind, error) {
 func checkURL(address string) error {
 	parsed, err := url.Parse(address)
 	if err == nil {
-		firstName, _, _ := strings.Cut(parsed.RawQuery, "=")
-		if !strings.Contains(parsed.EscapedPath()+firstName+parsed.Fragment, "@") {
+		// After a database's name, a parameter's value may hold an @, as some users' names do.
+		query := parsed.RawQuery
+		if parsed.Path != "" {
+			query, _, _ = strings.Cut(query, "=")
+		}
+		if !strings.Contains(parsed.EscapedPath()+query+parsed.Fragment, "@") {
 			return nil
 		}
 	}

@@ -49,6 +49,7 @@ func TestAPasswordIsNeverPrinted(t *testing.T) {
 		{exitUsage, []string{"-d", "postgres://" + addr + "/shop?password=hunter2&sslmode=odd"}},
 		{exitUsage, []string{"-d", "postgres://ann:hunter2/x@" + addr}},
 		{exitUsage, []string{"-d", "postgres://ann:x@" + addr + "/hunter2@" + addr}},
+		{exitUsage, []string{"-d", "postgres://" + addr + "?hunter2=x@" + addr}},
 		{exitUsage, []string{"-d", "redis://:hunter2#x@" + addr}},
 		{exitUsage, []string{"-d", "postgress://ann:hunter2@" + addr}},
 		{exitUsage, []string{"-d", "ann:hunter2@" + addr}},

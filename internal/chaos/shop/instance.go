@@ -127,5 +127,8 @@ func attachTransports(b *bus.Bus, addr, natsURL string) {
 
 // Reconnecting returns the options of a NATS connection that comes back soon after every fault.
 func Reconnecting() []nats.Option {
-	return []nats.Option{nats.MaxReconnects(-1), nats.ReconnectWait(50 * time.Millisecond)}
+	return []nats.Option{
+		nats.MaxReconnects(-1), nats.ReconnectWait(50 * time.Millisecond),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints every broken write
+	}
 }
