@@ -118,7 +118,7 @@ func (s claimSuite) info(c dedup.Change) dedup.ClaimInfo {
 
 func (s claimSuite) awaitState(c dedup.Change, states ...dedup.State) {
 	s.Helper()
-	await(s.T, fmt.Sprint("a claim in one of the states ", states), func() bool { return slices.Contains(states, s.info(c).State) })
+	await(s.T, fmt.Sprintf("a claim in one of the states %d", states), func() bool { return slices.Contains(states, s.info(c).State) })
 }
 
 // lapsed returns a claim whose lease has run out.

@@ -128,11 +128,6 @@ func honoursClaims(t *testing.T, s *service) {
 	assert.Zero(t, s.runs.Load())
 }
 
-func (s *service) publish(name string, options ...bus.SendOption) {
-	require.NoError(s.t, s.bus.Publish(message.WithCaller(s.t.Context(), ann), paid{Amount: 7, Card: name}, append(options,
-		bus.Key("key é"), bus.Header("region", "é\n"), bus.Correlation("order-1"), bus.Group(name), bus.ExpireAt(time.Date(2200, 1, 2, 3, 4, 5, 6, time.UTC)))...))
-}
-
 func (s *service) expect(name string) {
 	got := testbus.Receive(s.t, s.handled)
 	assert.Len(s.t, got.ID, 36)

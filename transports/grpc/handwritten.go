@@ -75,7 +75,7 @@ func (m *method) describe() manifest.Operation {
 
 // wrapUnary puts the method between the server's interceptors and a generated handler's implementation.
 func (m *method) wrapUnary(generated grpc.MethodHandler) grpc.MethodHandler {
-	return func(server any, ctx context.Context, decode func(any) error, outer grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // grpc.MethodHandler sets the order
+	return func(server any, ctx context.Context, decode func(any) error, outer grpc.UnaryServerInterceptor) (any, error) {
 		return generated(server, ctx, decode, func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 			if outer == nil {
 				return m.interceptUnary(ctx, request, handle)
