@@ -1,0 +1,71 @@
+package main
+
+import (
+	"time"
+
+	"github.com/gulobus/gulo/bench/internal/measure"
+	"github.com/gulobus/gulo/bench/internal/systems"
+)
+
+func scenarios(o options) []scenario {
+	gulo, queue := systems.Gulo{}.Open, systems.GuloQueue{}.Open
+	backlog := func(messages int) measure.Func {
+		return measure.Backlog(systems.GuloQueue{SendOnly: true}.Open, queue, messages)
+	}
+	return []scenario{
+		{name: "claim", work: "a new key through an Idempotent handler", callers: []int{1, 64, 256},
+			systems: claimers(gulo, func(open measure.OpenService) measure.OpenService { return open })},
+		{name: "grpc", work: "the same behind a unary RPC", systems: claimers(systems.GuloGRPC, systems.BehindGRPC)},
+		{name: "http", work: "the same behind a typed endpoint", systems: claimers(systems.GuloHTTP, systems.BehindHTTP)},
+		{name: "replay", work: "repeats of finished keys", systems: []system{
+			{name: "gulo", measure: measure.Repeats(gulo, o.replayKeys)},
+			{name: "select", measure: measure.Repeats(systems.Select, o.replayKeys)},
+		}},
+		{name: "sealed", work: "a transactional handler that inserts a row", systems: []system{
+			{name: "gulo", measure: measure.NewKeys(systems.GuloSealed)},
+			{name: "by-hand", measure: measure.NewKeys(systems.ByHand)},
+			{name: "dbos", measure: measure.NewKeys(systems.DBOSSealed)},
+		}},
+		{name: "queue", work: "durable sends, until all are handled", duration: 1500 * time.Millisecond, systems: []system{
+			{name: "gulo", measure: measure.Deliveries(queue)},
+			{"river", "defaults", measure.Deliveries(systems.River{Workers: 2000, Analyze: true}.Open)},
+			{"river", "tuned", measure.Deliveries(systems.River{Workers: 2000, Cooldown: 2 * time.Millisecond, Poll: 20 * time.Millisecond, Analyze: true}.Open)},
+			{"watermill", "log", measure.Deliveries(systems.Watermill{Batch: 1000, Poll: 10 * time.Millisecond}.Open)},
+			{"watermill", "queue", measure.Deliveries(systems.Watermill{Batch: 1000, Poll: 10 * time.Millisecond, Queue: true}.Open)},
+		}},
+
+		{name: "growth", work: "claim, on a full table and an empty one", extra: true, duration: 5 * time.Second, systems: []system{
+			{name: "gulo", measure: measure.OnFullTable(gulo, o.liveKeys)},
+			{name: "gulo-empty", measure: measure.OnEmptyTable(gulo)},
+		}},
+		{name: "sweep", work: "claim with a short window, beside a fifth as long without sweeping", extra: true, rounds: 1, duration: 5 * time.Minute, systems: []system{
+			{name: "gulo", measure: measure.Sustained(systems.Gulo{Window: o.window, SweepInterval: o.window / 2}.Open, o.window, 1)},
+			{name: "gulo-unswept", measure: measure.Sustained(systems.Gulo{Window: o.window, SweepInterval: 1000 * time.Hour}.Open, o.window, 0.2)},
+		}},
+		{name: "backlog", work: "draining stored messages, beside a tenth as many", extra: true, systems: []system{
+			{name: "gulo", measure: backlog(o.backlog)},
+			{name: "gulo-tenth", measure: backlog(o.backlog / 10)},
+		}},
+		{name: "invoke", work: "Invoke with no policy and no store", extra: true, callers: []int{1}, duration: time.Second, systems: []system{
+			{name: "gulo", measure: measure.InProcess(systems.GuloPlain)},
+		}},
+		{name: "stores", work: "claim, on each store", extra: true, systems: []system{
+			{name: "gulo", measure: measure.NewKeys(gulo)},
+			{name: "gulo-sqlite", measure: measure.NewKeys(systems.GuloSQLite)},
+			{name: "gulo-redis", measure: measure.NewKeys(systems.GuloRedis)},
+		}},
+		{name: "nats", work: "JetStream publishes, until all are handled", extra: true, duration: time.Second, systems: []system{
+			{name: "gulo", measure: measure.Deliveries(systems.GuloNATS)},
+			{name: "nats.go", measure: measure.Deliveries(systems.BareNATS)},
+		}},
+	}
+}
+
+func claimers(gulo measure.OpenService, behind func(measure.OpenService) measure.OpenService) []system {
+	return []system{
+		{name: "gulo", measure: measure.NewKeys(gulo)},
+		{name: "one-insert", measure: measure.NewKeys(behind(systems.OneInsert))},
+		{name: "insert-update", measure: measure.NewKeys(behind(systems.InsertUpdate))},
+		{name: "dbos", measure: measure.NewKeys(behind(systems.DBOS))},
+	}
+}
