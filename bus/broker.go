@@ -171,7 +171,7 @@ func (p busPort) Serve(ctx context.Context, envelope message.Envelope) (port.Enc
 	if err != nil {
 		return port.Encoded{}, message.Errorf(message.InvalidArgument, "the body is not a valid %s: %w", h.name, err)
 	}
-	r := &run{handler: h, msg: msg, envelope: envelope}
+	r := &run{handler: h, msg: msg, envelope: &envelope}
 	if err := b.dispatch(message.WithCaller(ctx, envelope.Caller), r); err != nil {
 		return port.Encoded{}, err
 	}
@@ -185,12 +185,12 @@ func (p busPort) Serve(ctx context.Context, envelope message.Envelope) (port.Enc
 }
 
 func (b *Bus) invokeRemote(ctx context.Context, r *run, route *route, want reflect.Type) error {
-	stamp(ctx, &r.envelope, route.name)
-	observe.Inject(ctx, &r.envelope)
-	if err := b.encodeBody(r.msg, route, &r.envelope, nil); err != nil {
+	stamp(ctx, r.fullEnvelope(), route.name)
+	observe.Inject(ctx, r.envelope)
+	if err := b.encodeBody(r.msg, route, r.envelope, nil); err != nil {
 		return err
 	}
-	reply, err := route.remote(ctx, r.envelope)
+	reply, err := route.remote(ctx, *r.envelope)
 	if err != nil {
 		return err
 	}

@@ -24,18 +24,24 @@ type (
 	invokeOption   func(*run)
 	sendOption     func(*sending)
 	envelopeOption func(*message.Envelope)
+	keyOption      string
 )
 
 func (o invokeOption) applyToInvoke(r *run)     { o(r) }
 func (o sendOption) applyToSend(s *sending)     { o(s) }
-func (o envelopeOption) applyToInvoke(r *run)   { o(&r.envelope) }
+func (o envelopeOption) applyToInvoke(r *run)   { o(r.fullEnvelope()) }
 func (o envelopeOption) applyToSend(s *sending) { o(&s.envelope) }
+func (o keyOption) applyToSend(s *sending)      { s.envelope.Key = string(o) }
+
+func (o keyOption) applyToInvoke(r *run) {
+	if r.key = string(o); r.envelope != nil {
+		r.envelope.Key = r.key
+	}
+}
 
 // Key gives the deduplication key for the handler's policy, in place of the
 // message's own. A message that a handler sends never inherits that handler's key.
-func Key(key string) CallOption {
-	return envelopeOption(func(e *message.Envelope) { e.Key = key })
-}
+func Key(key string) CallOption { return keyOption(key) }
 
 // Header adds a header to the envelope. Its name is put in lower case.
 func Header(name, value string) CallOption {

@@ -92,7 +92,7 @@ func (d *delivery) handle() (v verdict) {
 	if err != nil {
 		return d.dead(reasonMalformed, fmt.Errorf("decode %s: %w", h.name, err))
 	}
-	r := &run{handler: h, msg: msg, envelope: d.envelope, delivery: d}
+	r := &run{handler: h, msg: msg, envelope: &d.envelope, delivery: d}
 	if err = b.dispatch(ctx, r); r.replayed {
 		return verdict{kind: port.Refused, err: dedup.ErrDuplicate}
 	}

@@ -57,7 +57,7 @@ func (b *Bus) dispatch(ctx context.Context, r *run) (err error) {
 		return r.execute(ctx)
 	}
 
-	result, err := h.guard.Do(ctx, dedup.Call{Key: r.key(), Message: r.msg}, func(guarded context.Context) ([]byte, error) {
+	result, err := h.guard.Do(ctx, dedup.Call{Key: r.sendersKey(), Message: r.msg}, func(guarded context.Context) ([]byte, error) {
 		// An Optional policy claims nothing for a call without a key.
 		if own := held.ClaimFrom[dedup.Change](guarded); own != held.ClaimFrom[dedup.Change](ctx) {
 			r.claim = own
@@ -78,8 +78,11 @@ func (b *Bus) dispatch(ctx context.Context, r *run) (err error) {
 	return nil
 }
 
-// key returns the sender's key for the handler's policy.
-func (r *run) key() string {
+// sendersKey returns the sender's key for the handler's policy.
+func (r *run) sendersKey() string {
+	if r.envelope == nil {
+		return r.key
+	}
 	if key := r.envelope.Headers[r.handler.keyHeader]; key != "" && r.handler.keyHeader != "" {
 		return key
 	}

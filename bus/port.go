@@ -181,7 +181,7 @@ func (t *target) Invoke(ctx context.Context, call port.Call) (port.Reply, error)
 		}
 	}
 	r := &run{handler: t.run, msg: call.Message, stream: call.Stream, admitted: true, seal: call.Seal}
-	r.envelope.Key = call.Key
+	r.key = call.Key
 	if err := t.bus.dispatch(ctx, r); err != nil {
 		return port.Reply{Ran: r.started}, err
 	}

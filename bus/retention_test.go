@@ -49,7 +49,7 @@ func TestTwoSweepersDrainABacklogWhileItsKeysAreClaimedAgain(t *testing.T) {
 		locked, claims := 0, db.table("claims")
 		if db.isPostgres() {
 			db.exec(`UPDATE ` + claims + ` SET expires_at = '2000-01-01', sweep_at = '2000-01-01'::timestamptz + random() * interval '200000 s'`)
-			db.exec(`INSERT INTO `+claims+` SELECT n, at, at, at, '1 h', 3, false, sha256(int8send(n)), '', '', 'old', n
+			db.exec(`INSERT INTO `+claims+` SELECT n, at, at, at, '1 h', 3, false, md5(n::text)::uuid, sha256(int8send(n)), '', '', 'old', n
 				FROM generate_series(1, $1::int8) AS n, LATERAL (SELECT '2000-01-01'::timestamptz + n * interval '1 s' AS at) AS moment`, 200_000)
 			_, err := db.begin().ExecContext(t.Context(), `SELECT FROM `+claims+` WHERE operation = 'old' AND token = 1 FOR UPDATE`)
 			require.NoError(t, err)

@@ -29,6 +29,7 @@ type run struct {
 
 	// What was asked.
 	msg          message.Message
+	key          string
 	stream       *handler.Stream
 	admitted     bool
 	seal         *port.Seal
@@ -50,8 +51,9 @@ type run struct {
 	// ending is held while the state is committing.
 	ending sync.Mutex
 	// mu guards the rest, since a handler may use its context from many goroutines.
-	mu       sync.Mutex
-	envelope message.Envelope
+	mu sync.Mutex
+	// envelope is most of a run's size, so an invoked message has none until it needs one.
+	envelope *message.Envelope
 	state    runState
 	// tx is set once this run has begun its transaction or, if it has a parent, its savepoint.
 	tx durability.Tx
@@ -130,8 +132,15 @@ func (r *run) timeLimit() time.Duration {
 func (r *run) Envelope() message.Envelope {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.envelope.ID == "" {
-		stamp(r.Context, &r.envelope, r.handler.name)
+	if r.fullEnvelope().ID == "" {
+		stamp(r.Context, r.envelope, r.handler.name)
+	}
+	return *r.envelope
+}
+
+func (r *run) fullEnvelope() *message.Envelope {
+	if r.envelope == nil {
+		r.envelope = &message.Envelope{Key: r.key}
 	}
 	return r.envelope
 }

@@ -39,6 +39,8 @@ type worker struct {
 
 	running, unsettled atomic.Int64
 	wake, freed        chan struct{}
+	// next reaches a goroutine that has finished a delivery, whose stack has grown already.
+	next chan *delivery
 
 	mu     sync.Mutex
 	alarms map[time.Duration]bool
@@ -48,12 +50,13 @@ type worker struct {
 func newWorker(q *queue, fetch fetcher, settle settler) *worker {
 	return &worker{
 		queue: q, fetch: fetch, settle: settle,
-		wake: make(chan struct{}, 1), freed: make(chan struct{}, 1),
+		wake: make(chan struct{}, 1), freed: make(chan struct{}, 1), next: make(chan *delivery),
 		alarms: map[time.Duration]bool{}, epoch: time.Now(),
 	}
 }
 
 func (w *worker) work(ctx context.Context) {
+	defer close(w.next)
 	options, b := w.queue.options, w.queue.bus
 	for failures := 0; ctx.Err() == nil && b.handling.Err() == nil; {
 		limit := int(min(int64(options.Concurrency)-w.running.Load(), int64(unsettledPerSlot*options.Concurrency)-w.unsettled.Load()))
@@ -86,6 +89,7 @@ func (w *worker) work(ctx context.Context) {
 			select {
 			case <-w.wake:
 			case <-time.After(options.PollInterval):
+				w.dismissIdle()
 			case <-ctx.Done():
 			}
 		}
@@ -101,28 +105,48 @@ func (w *worker) start(d *delivery, asked time.Time) {
 	if w.durable {
 		w.leases.Hold(d, asked)
 	}
-	go func() {
-		// Deferred, so that a handler which ends its goroutine is settled too.
-		var v verdict
-		defer func() {
-			if v.kind == "" {
-				v = d.failure(nil, errAbandoned)
+	select {
+	case w.next <- d:
+	default:
+		go func(d *delivery) {
+			for ; d != nil; d = <-w.next {
+				w.deliver(d)
 			}
-			w.free(&w.running)
-			d.finish(v)
-			if w.durable {
-				w.leases.Drop(d)
-			}
-			d.cancel(nil)
-			w.free(&w.unsettled)
-			b.leave()
-		}()
-		if slots := w.queue.slots; slots != nil {
-			slots <- struct{}{}
-			defer func() { <-slots }()
+		}(d)
+	}
+}
+
+func (w *worker) deliver(d *delivery) {
+	// Deferred, so that a handler which ends its goroutine is settled too.
+	var v verdict
+	defer func() {
+		if v.kind == "" {
+			v = d.failure(nil, errAbandoned)
 		}
-		v = d.handle()
+		w.free(&w.running)
+		d.finish(v)
+		if w.durable {
+			w.leases.Drop(d)
+		}
+		d.cancel(nil)
+		w.free(&w.unsettled)
+		w.queue.bus.leave()
 	}()
+	if slots := w.queue.slots; slots != nil {
+		slots <- struct{}{}
+		defer func() { <-slots }()
+	}
+	v = d.handle()
+}
+
+func (w *worker) dismissIdle() {
+	for {
+		select {
+		case w.next <- nil:
+		default:
+			return
+		}
+	}
 }
 
 func (w *worker) free(counter *atomic.Int64) {

@@ -26,7 +26,7 @@ var (
 // it cannot take over its own work however late its renewals are.
 func (e *Engine) acquire(c *claim) (*Record, error) {
 	for waited := false; ; waited = true {
-		other, err := e.register(c)
+		other, decided, err := e.register(c)
 		if err != nil {
 			return nil, refusal.Unavailable(err)
 		}
@@ -38,7 +38,7 @@ func (e *Engine) acquire(c *claim) (*Record, error) {
 			outOfPatience = time.After(ownerLockPatience)
 		}
 		select {
-		case <-other.decided:
+		case <-decided:
 		case <-outOfPatience:
 			return &Record{State: StateRunning}, nil
 		case <-c.Done():
@@ -61,18 +61,19 @@ func (e *Engine) acquire(c *claim) (*Record, error) {
 	}
 }
 
-// register returns the claim that this process already has for c's key, if any.
-func (e *Engine) register(c *claim) (*claim, error) {
+// register returns the claim that this process already has for c's key, if any,
+// and a channel that closes once the store has answered that claim.
+func (e *Engine) register(c *claim) (other *claim, decided <-chan struct{}, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if other := e.claims[c.id]; other != nil {
-		return other, nil
+	if other = e.claims[c.id]; other != nil {
+		return other, other.decision(), nil
 	}
 	if !e.open {
-		return nil, errStopped
+		return nil, nil, errStopped
 	}
 	e.claims[c.id] = c
-	return nil, nil
+	return nil, nil, nil
 }
 
 func (e *Engine) holds(c *claim) bool {
@@ -83,7 +84,7 @@ func (e *Engine) holds(c *claim) bool {
 
 // ask puts a registered claim to the store, and publishes the answer to calls that wait on it.
 func (e *Engine) ask(c *claim) (*Record, error) {
-	defer close(c.decided)
+	defer c.decide()
 	if c.record, c.err = e.claimInStore(c); c.record != nil || c.err != nil {
 		e.forget(c)
 	}
@@ -108,7 +109,7 @@ func (e *Engine) claimInStore(c *claim) (*Record, error) {
 	case err != nil:
 		return nil, refusal.Unavailable(err)
 	case answer.Verdict != Applied:
-		return &answer.Record, nil
+		return new(answer.Record), nil
 	}
 
 	// The claim is granted. If the work cannot start after all, nothing has happened.

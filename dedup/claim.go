@@ -32,25 +32,25 @@ type claim struct {
 	// provisional says that it was written through a single writer's transaction, whose rollback erases it.
 	provisional bool
 
-	// decided closes when the store has answered the claim, with record or err unless it was granted.
-	decided chan struct{}
-	record  *Record
-	err     error
+	// record and err are the store's answer to the claim, unless it was granted.
+	record *Record
+	err    error
 
 	mu      sync.Mutex
-	ended   bool    // settled, or handed to the backlog
-	sealing bool    // a commit may settle it at any moment
-	lost    bool    // its lease ran out
-	effect  error   // an error marked with Keep, from within its work
-	adopter any     // the transaction that will settle it
-	adopted *Record // what that transaction will settle it with
+	decided chan struct{} // closed by that answer, and made only if a repeat waits for it
+	ended   bool          // settled, or handed to the backlog
+	sealing bool          // a commit may settle it at any moment
+	lost    bool          // its lease ran out
+	effect  error         // an error marked with Keep, from within its work
+	adopter any           // the transaction that will settle it
+	adopted *Record       // what that transaction will settle it with
 }
 
 var _ held.Claim[Change] = (*claim)(nil)
 
 func newClaim(ctx context.Context, g *Guard, key string, fingerprint []byte) *claim {
 	caller := message.CallerFrom(ctx)
-	c := &claim{Context: ctx, guard: g, token: rand.Int64(), decided: make(chan struct{})}
+	c := &claim{Context: ctx, guard: g, token: rand.Int64()}
 	c.enclosing, _ = ctx.Value(held.ClaimKey{}).(*claim)
 	if g.rules.RejectChangedPayload {
 		c.fingerprint, fingerprint = fingerprint, nil
@@ -71,6 +71,30 @@ func (c *claim) Value(key any) any {
 	}
 	return c.Context.Value(key)
 }
+
+func (c *claim) decision() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.decided == nil {
+		c.decided = make(chan struct{})
+	}
+	return c.decided
+}
+
+func (c *claim) decide() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.decided != nil {
+		close(c.decided)
+	}
+	c.decided = alreadyDecided
+}
+
+var alreadyDecided = func() chan struct{} {
+	decided := make(chan struct{})
+	close(decided)
+	return decided
+}()
 
 func (c *claim) change(action Action) Change {
 	change := Change{Action: action, ID: c.id, Token: c.token}

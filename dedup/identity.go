@@ -40,8 +40,10 @@ func (id *ID) UnmarshalText(text []byte) error {
 }
 
 func identify(caller message.Caller, operation, key string, fingerprint []byte) (id ID) {
+	var short [64]byte // keeps most keys off the heap
+	prefix := sha256.Sum256(append(short[:0], key...))
 	sum := hashParts(caller.Tenant, caller.ID, operation, key, string(fingerprint))
-	copy(id[:], KeyPrefix(key))
+	copy(id[:keyPrefixSize], prefix[:])
 	copy(id[keyPrefixSize:], sum[:])
 	return id
 }

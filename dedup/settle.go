@@ -22,10 +22,10 @@ const (
 // does not answer, the backlog goes on trying and the caller is not kept waiting.
 func (e *Engine) settle(c *claim, change Change) {
 	ctx := context.WithoutCancel(c)
-	if handling, ok := ctx.Value(held.HandlingKey{}).(held.Handling); ok && e.inTransaction(ctx) {
+	if handling, ok := c.Value(held.HandlingKey{}).(held.Handling); ok && e.inTransaction(ctx) {
 		// A rollback would undo a write made now. Only a release is made now as
 		// well, so that the transaction can take the key again.
-		defer handling.AfterTransaction(func() { e.settle(c, change) })
+		defer e.settleAfter(handling, c, change)
 		if change.Action == ActionSettle {
 			c.leaveTo(handling.Transaction(), change)
 			return
@@ -45,6 +45,10 @@ func (e *Engine) settle(c *claim, change Change) {
 		c = nil
 	}
 	e.backlog.add(lateChange{change: change, claim: c})
+}
+
+func (e *Engine) settleAfter(transaction held.Handling, c *claim, change Change) {
+	transaction.AfterTransaction(func() { e.settle(c, change) })
 }
 
 func (e *Engine) settled(c *claim, change Change, answer Answer) {

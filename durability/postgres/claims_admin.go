@@ -15,7 +15,8 @@ const statusOfClaim = `{schema}.claim_status(c.id, c.token, c.state, c.at_most_o
 
 // FindClaims implements dedup.Store.
 func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.ClaimInfo, error) {
-	var last dedup.ID
+	var first, last dedup.ID
+	copy(first[:], dedup.KeyPrefix(key))
 	for i := copy(last[:], dedup.KeyPrefix(key)); i < len(last); i++ {
 		last[i] = 0xff
 	}
@@ -34,11 +35,11 @@ func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.
 		SELECT c.id, status.state, status.until, c.claimed_at, CASE WHEN c.state <> 1 THEN c.expires_at - c.window_span END,
 			c.tenant, c.caller, c.operation, c.client_key, CASE WHEN status.state = 4 THEN c.reply END
 		FROM (
-			SELECT * FROM {schema}.claims WHERE id BETWEEN $1 AND $2 AND convert_to(client_key, 'UTF8') = $3
+			SELECT * FROM {schema}.claims WHERE slot BETWEEN $1 AND $2 AND convert_to(client_key, 'UTF8') = $3
 			ORDER BY claimed_at DESC LIMIT $4
 		) AS c, `+statusOfClaim+` AS status
 		ORDER BY c.claimed_at DESC`,
-		dedup.KeyPrefix(key), last[:], []byte(key), max(limit, 0))
+		slotParam(first), slotParam(last), []byte(key), max(limit, 0))
 }
 
 // ForceClaim implements dedup.Store.
@@ -47,13 +48,13 @@ func (s *Store) ForceClaim(ctx context.Context, id dedup.ID, action dedup.Action
 	t := s.newTrip(forEnvelopes)
 	switch action {
 	case dedup.ActionRelease:
-		t.add(`DELETE FROM {schema}.claims WHERE id = $1`, id[:]).Exec(countInto(&changed))
+		t.add(`DELETE FROM {schema}.claims WHERE slot = {schema}.slot_of($1) AND id = $1`, id[:]).Exec(countInto(&changed))
 	case dedup.ActionSettle:
-		t.add(`SELECT FROM {schema}.claims WHERE id = $1 FOR UPDATE`, id[:])
+		t.add(`SELECT FROM {schema}.claims WHERE slot = {schema}.slot_of($1) AND id = $1 FOR UPDATE`, id[:])
 		// The new token tells the old owner that the settlement is not its own.
 		t.add(`
 			UPDATE {schema}.claims AS c SET token = $2, state = 3, reply = NULL, expires_at = statement_timestamp() + window_span
-			WHERE id = $1 AND (`+statusOfClaim+`).state IN (5, 6)`, id[:], rand.Int64()).Exec(countInto(&changed))
+			WHERE slot = {schema}.slot_of($1) AND id = $1 AND (`+statusOfClaim+`).state IN (5, 6)`, id[:], rand.Int64()).Exec(countInto(&changed))
 	default:
 		return false, fmt.Errorf("a claim can be forced only with ActionRelease or ActionSettle, not action %d", action)
 	}

@@ -1,15 +1,11 @@
 package postgres
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
-
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/gulobus/gulo/durability"
 )
@@ -21,37 +17,55 @@ const unheld = `(e.token IS NULL OR (e.visible_at <= statement_timestamp() AND N
 const fetchDue = `
 	WITH due AS MATERIALIZED (
 		SELECT ctid AS place, visible_at AS due_at, token IS NOT NULL AS lapsed FROM {schema}.envelopes AS e
-		WHERE queue = $1 AND NOT blocked AND visible_at BETWEEN $2 AND statement_timestamp() AND ` + unheld + `
+		WHERE queue = $1 AND NOT blocked AND visible_at BETWEEN coalesce($2::timestamptz, '-infinity') AND statement_timestamp() AND ` + unheld + `
 		ORDER BY visible_at, sequence LIMIT $3 FOR UPDATE SKIP LOCKED
+	), leased AS (
+		UPDATE {schema}.envelopes AS e
+		SET token = $4, visible_at = statement_timestamp() + $5::interval, lapses = lapses + lapsed::int4
+		FROM due WHERE e.ctid = due.place AND ` + unheld + `
+		RETURNING group_key, name, handler, message_id, ticket, envelope, sequence, attempts::int8, lapses::int8, lapsed, due_at
 	)
-	UPDATE {schema}.envelopes AS e
-	SET token = $4, visible_at = statement_timestamp() + $5::int8 * interval '1 microsecond', lapses = lapses + lapsed::int4
-	FROM due WHERE e.ctid = due.place AND ` + unheld + `
-	RETURNING ` + entryColumns + `, sequence, attempts, lapses, lapsed, due_at`
+	SELECT *, (SELECT count(*) FROM due) FROM leased ORDER BY due_at, sequence`
 
 // Fetch implements durability.Queues.
 func (s *Store) Fetch(ctx context.Context, queue string, limit int, lease time.Duration) ([]durability.Delivery, error) {
 	if limit <= 0 {
 		return nil, nil
 	}
-	type leased struct {
-		durability.Delivery
-		dueAt time.Time
-	}
-	var rows []leased
+	var (
+		fetched  []durability.Delivery
+		previous durability.Delivery
+		reached  time.Time
+	)
 	cursor, token := s.cursorOf(queue), rand.Int64()
-	t := s.newTrip(forEnvelopes)
-	t.add(`SELECT {schema}.advance_groups($1)`, queue)
-	t.add(fetchDue, queue, cursor.from(), limit, token, lease.Microseconds()).Query(collectInto(&rows, func(rows pgx.Rows, l *leased) error {
-		l.Token = token
-		return scanEntry(rows, &l.Entry, &l.Sequence, &l.Attempts, &l.Lapses, &l.Lapsed, &l.dueAt)
-	}))
-	if err := t.commit(ctx); err != nil || len(rows) == 0 {
+	b := s.newBulk()
+	b.waitLongerForLocks()
+	b.add(overRows{one: `SELECT {schema}.advance_groups($1)`}, 1, nil, nil)
+	addTexts(b, one(queue), itself)
+	b.add(overRows{one: fetchDue}, 1, func(row [][]byte) {
+		if fetched == nil {
+			fetched = make([]durability.Delivery, 0, intOf(row[11]))
+		}
+		previous = durability.Delivery{
+			Entry: durability.Entry{
+				Queue: queue, Group: string(row[0]), Name: textOf(row[1], previous.Name), Handler: textOf(row[2], previous.Handler),
+				MessageID: string(row[3]), Ticket: string(row[4]), Envelope: bytes.Clone(row[5]),
+			},
+			Receipt:  durability.Receipt{Sequence: intOf(row[6]), Token: token},
+			Attempts: int(intOf(row[7])), Lapses: int(intOf(row[8])), Lapsed: row[9][0] != 0,
+		}
+		fetched, reached = append(fetched, previous), timeOf(row[10])
+	}, nil)
+	addTexts(b, one(queue), itself)
+	addTimes(b, one(cursor.from()), itself)
+	addInts(b, one(int64(limit)), itself)
+	addInts(b, one(token), itself)
+	addSpans(b, one(lease), itself)
+	if err := b.commit(ctx); err != nil || len(fetched) == 0 {
 		return nil, err
 	}
-	slices.SortFunc(rows, func(x, y leased) int { return cmp.Or(x.dueAt.Compare(y.dueAt), cmp.Compare(x.Sequence, y.Sequence)) })
-	cursor.advance(len(rows), rows[len(rows)-1].dueAt)
-	return column(rows, func(l *leased) durability.Delivery { return l.Delivery }), nil
+	cursor.advance(len(fetched), reached)
+	return fetched, nil
 }
 
 const (
@@ -78,8 +92,8 @@ func (s *Store) cursorOf(queue string) *fetchCursor {
 	return cursor.(*fetchCursor)
 }
 
-// from returns the earliest time of delivery to look at.
-func (c *fetchCursor) from() pgtype.Timestamptz {
+// from returns the earliest time of delivery to look at, or zero for all.
+func (c *fetchCursor) from() time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	busy := c.fetched >= busyEntries
@@ -90,9 +104,9 @@ func (c *fetchCursor) from() pgtype.Timestamptz {
 		}
 	}
 	if !busy {
-		return pgtype.Timestamptz{InfinityModifier: pgtype.NegativeInfinity, Valid: true}
+		return time.Time{}
 	}
-	return pgtype.Timestamptz{Time: c.reached.Add(-cursorSlack), Valid: true}
+	return c.reached.Add(-cursorSlack)
 }
 
 func (c *fetchCursor) advance(fetched int, reached time.Time) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/database"
@@ -97,13 +98,18 @@ func (s *Store) prepare(ctx context.Context, part durability.Part) error {
 // migrateUnlessLocked holds its lock in a transaction, which a pooler keeps
 // whole. It does not wait for the lock, since waiters could take all of a pooler's connections.
 func (s *Store) migrateUnlessLocked(ctx context.Context, part durability.Part) error {
+	pool, err := pgxpool.NewWithConfig(ctx, s.untuned.Copy())
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
 	var locked bool
-	err := pgx.BeginTxFunc(ctx, s.own, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+	err = pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		err := tx.QueryRow(ctx, `SELECT pg_try_advisory_xact_lock(hashtextextended('gulo migration ' || $1, 0))`, string(s.schema)).Scan(&locked)
 		if err != nil || !locked {
 			return err
 		}
-		return s.migrate(ctx, part)
+		return s.migrate(ctx, pool, part)
 	})
 	if err == nil && !locked && !pause.For(ctx, lockInterval) {
 		return ctx.Err()
@@ -111,17 +117,17 @@ func (s *Store) migrateUnlessLocked(ctx context.Context, part durability.Part) e
 	return err
 }
 
-func (s *Store) migrate(ctx context.Context, part durability.Part) error {
+func (s *Store) migrate(ctx context.Context, pool *pgxpool.Pool, part durability.Part) error {
 	// Even with IF NOT EXISTS, creating a schema takes a right that its owner may lack.
 	setup := createVersionTable(part)
 	var exists bool
-	if err := s.own.QueryRow(ctx, `SELECT to_regnamespace($1) IS NOT NULL`, s.sql(`{schema}`)).Scan(&exists); err != nil {
+	if err := pool.QueryRow(ctx, `SELECT to_regnamespace($1) IS NOT NULL`, s.sql(`{schema}`)).Scan(&exists); err != nil {
 		return err
 	}
 	if !exists {
 		setup = createSchema + setup
 	}
-	if _, err := s.own.Exec(ctx, s.schema.fill(setup)); err != nil {
+	if _, err := pool.Exec(ctx, s.schema.fill(setup)); err != nil {
 		return err
 	}
 
@@ -136,7 +142,7 @@ func (s *Store) migrate(ctx context.Context, part durability.Part) error {
 	if err != nil {
 		return err
 	}
-	db := stdlib.OpenDBFromPool(s.own)
+	db := stdlib.OpenDBFromPool(pool)
 	defer db.Close()
 	// The wrapper hides goose's test for its table, which cannot read a quoted name.
 	provider, err := goose.NewProvider(goose.DialectCustom, db, nil,
@@ -150,10 +156,14 @@ func (s *Store) migrate(ctx context.Context, part durability.Part) error {
 
 // version returns the latest applied version. Unlike goose's own queries, it never creates the table.
 func (s *Store) version(ctx context.Context, part durability.Part) (applied int, err error) {
+	ask := func(into any, template string, args ...any) error {
+		t := s.newTrip(forOperators)
+		t.add(template, args...).QueryRow(func(row pgx.Row) error { return row.Scan(into) })
+		return t.commit(ctx)
+	}
 	var exists bool
-	err = s.own.QueryRow(ctx, `SELECT to_regclass($1) IS NOT NULL`, s.sql(versionTable(part))).Scan(&exists)
-	if exists {
-		err = s.own.QueryRow(ctx, s.sql(`SELECT coalesce(max(version_id), 0) FROM `+versionTable(part))).Scan(&applied)
+	if err = ask(&exists, `SELECT to_regclass($1) IS NOT NULL`, s.sql(versionTable(part))); err == nil && exists {
+		err = ask(&applied, `SELECT coalesce(max(version_id), 0) FROM `+versionTable(part))
 	}
 	if err != nil {
 		return 0, fmt.Errorf("read the version of the %s schema in %q: %w", part, s.schema, err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -17,17 +18,20 @@ import (
 const entryColumns = `queue, group_key, name, handler, message_id, ticket, envelope`
 
 const (
-	entryArrays = `$1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bytea[], $8::timestamptz[], $9::int8[]`
 	insertAsked = `
 		INSERT INTO {schema}.envelopes (` + entryColumns + `, blocked, visible_at)
 		SELECT ` + entryColumns + `, group_key <> '', coalesce(at, statement_timestamp() + delay * interval '1 microsecond')`
 
-	enqueuePlain = insertAsked + ` FROM unnest(` + entryArrays + `) AS asked (` + entryColumns + `, at, delay)`
+	enqueuePlain = insertAsked + ` FROM (
+		SELECT unnest($1::text[]), unnest($2::text[]), unnest($3::text[]), unnest($4::text[]), unnest($5::text[]), unnest($6::text[]),
+			unnest($7::bytea[]), unnest($8::timestamptz[]), unnest($9::int8[])
+	) AS asked (` + entryColumns + `, at, delay)`
 
 	// enqueueAny also takes inbox keys and dead letters.
 	enqueueAny = `
 		WITH asked AS (
-			SELECT * FROM unnest(` + entryArrays + `, $10::bytea[], $11::int8[], $12::text[], $13::text[], $14::int8[])
+			SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bytea[], $8::timestamptz[], $9::int8[],
+				$10::bytea[], $11::int8[], $12::text[], $13::text[], $14::int8[])
 			WITH ORDINALITY AS asked (` + entryColumns + `, at, delay, inbox_key, retention, reason, error, attempts, position)
 		), remembered AS (
 			INSERT INTO {schema}.inbox AS known (inbox_key, expires_at)
@@ -43,11 +47,17 @@ const (
 		)` + insertAsked + ` FROM fresh WHERE attempts < 0 ORDER BY position`
 )
 
+var enqueueInBulk = forRows(enqueuePlain)
+
 type entry = durability.Entry
+
+func allPlain(entries []entry) bool {
+	return !slices.ContainsFunc(entries, func(e entry) bool { return len(e.InboxKey) > 0 || e.Failure != nil })
+}
 
 // enqueueStatement returns the one statement that stores entries.
 func enqueueStatement(entries []entry) (template string, args []any) {
-	plain := !slices.ContainsFunc(entries, func(e entry) bool { return len(e.InboxKey) > 0 || e.Failure != nil })
+	plain := allPlain(entries)
 	if !plain {
 		entries = withoutRepeats(entries)
 	}
@@ -95,12 +105,33 @@ func (s *Store) Enqueue(ctx context.Context, entries []durability.Entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	template, args := enqueueStatement(entries)
-	_, err := s.change(ctx, template, args...)
+	var err error
+	if allPlain(entries) {
+		err = s.enqueuePlain(ctx, entries)
+	} else {
+		template, args := enqueueStatement(entries)
+		_, err = s.change(ctx, template, args...)
+	}
 	if err == nil {
 		s.announcer.announceEntries(entries)
 	}
 	return err
+}
+
+func (s *Store) enqueuePlain(ctx context.Context, entries []entry) error {
+	b := s.newBulk()
+	b.waitLongerForLocks()
+	b.add(enqueueInBulk, len(entries), nil, nil)
+	addTexts(b, entries, func(e *entry) string { return e.Queue })
+	addTexts(b, entries, func(e *entry) string { return e.Group })
+	addTexts(b, entries, func(e *entry) string { return e.Name })
+	addTexts(b, entries, func(e *entry) string { return e.Handler })
+	addTexts(b, entries, func(e *entry) string { return e.MessageID })
+	addTexts(b, entries, func(e *entry) string { return e.Ticket })
+	addBytes(b, entries, func(e *entry) []byte { return e.Envelope })
+	addTimes(b, entries, func(e *entry) time.Time { return e.At })
+	addInts(b, entries, func(e *entry) int64 { return e.Delay.Microseconds() })
+	return b.commit(ctx)
 }
 
 // Outbox enlists the application's own transaction on this database: a message

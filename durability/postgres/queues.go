@@ -5,12 +5,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/gulobus/gulo/durability"
 )
-
-// heldEnvelope joins each receipt that was asked about to its envelope e, if the token still holds that.
-const heldEnvelope = `LATERAL (SELECT ctid AS place FROM {schema}.envelopes WHERE sequence = asked.sequence LIMIT 1) AS found
-	WHERE e.ctid = found.place AND e.token = asked.token`
 
 const (
 	// renewEnvelopes takes a lock that keeps out a takeover. An envelope that is
@@ -29,45 +27,54 @@ const (
 		SELECT (position - 1)::int4 FROM asked
 		WHERE token = (SELECT token FROM {schema}.envelopes WHERE sequence = asked.sequence)`
 
-	settleDone = `
-		DELETE FROM {schema}.envelopes AS e
-		USING unnest($1::int4[], $2::int8[], $3::int8[]) AS asked (position, sequence, token), ` + heldEnvelope + `
-		RETURNING asked.position`
+	cancelEnvelopes = `DELETE FROM {schema}.envelopes AS e WHERE ticket = $1 AND ticket <> '' AND ` + unheld
+)
 
-	failedArrays = `unnest($1::int4[], $2::int8[], $3::int8[], $4::text[], $5::text[], $6::int8[], $7::int8[])
-		AS asked (position, sequence, token, reason, error, attempts, delay)`
+// Each takes the position, the sequence and the token, and a failure's statement the rest too.
+const (
+	receiptColumns = `SELECT unnest($1::int8[]) AS position, unnest($2::int8[]) AS sequence, unnest($3::int8[]) AS token`
+	failureColumns = receiptColumns + `, unnest($4::text[]) AS reason, unnest($5::text[]) AS error,
+		unnest($6::int8[]) AS attempts, unnest($7::interval[]) AS delay`
+	heldEnvelope = ` AS asked WHERE e.sequence = asked.sequence AND e.token = asked.token`
+)
 
-	settleRetry = `
+var settleStatements = [...]overRows{
+	durability.Done: forRows(`
+		DELETE FROM {schema}.envelopes AS e USING (` + receiptColumns + `)` + heldEnvelope + `
+		RETURNING asked.position`),
+
+	durability.Retry: forRows(`
 		UPDATE {schema}.envelopes AS e
-		SET token = NULL, visible_at = statement_timestamp() + asked.delay * interval '1 microsecond',
-			reason = asked.reason, error = asked.error, attempts = asked.attempts
-		FROM ` + failedArrays + `, ` + heldEnvelope + `
-		RETURNING asked.position`
+		SET token = NULL, visible_at = statement_timestamp() + asked.delay, reason = asked.reason, error = asked.error, attempts = asked.attempts
+		FROM (` + failureColumns + `)` + heldEnvelope + `
+		RETURNING asked.position`),
 
-	settleDead = `
+	durability.Dead: forRows(`
 		WITH removed AS (
-			DELETE FROM {schema}.envelopes AS e USING ` + failedArrays + `, ` + heldEnvelope + `
+			DELETE FROM {schema}.envelopes AS e USING (` + failureColumns + `)` + heldEnvelope + `
 			RETURNING ` + entryColumns + `, asked.position, asked.reason, asked.error, asked.attempts
 		), buried AS (
 			INSERT INTO {schema}.dead_letters (` + entryColumns + `, reason, error, attempts)
 			SELECT ` + entryColumns + `, reason, error, attempts FROM removed ORDER BY position
 		)
-		SELECT position FROM removed`
-
-	cancelEnvelopes = `DELETE FROM {schema}.envelopes AS e WHERE ticket = $1 AND ticket <> '' AND ` + unheld
-)
+		SELECT position FROM removed`),
+}
 
 // Renew implements durability.Queues.
 func (s *Store) Renew(ctx context.Context, receipts []durability.Receipt, lease time.Duration) ([]bool, error) {
-	held := make([]bool, len(receipts))
+	var positions []int32
 	t := s.newTrip(forEnvelopes)
 	t.add(renewEnvelopes,
 		column(receipts, func(r *durability.Receipt) int64 { return r.Sequence }),
 		column(receipts, func(r *durability.Receipt) int64 { return r.Token }),
 		lease.Microseconds(),
-	).Query(eachPosition(func(position int) { held[position] = true }))
+	).Query(collectInto(&positions, func(rows pgx.Rows, position *int32) error { return rows.Scan(position) }))
 	if err := t.commit(ctx); err != nil {
 		return nil, err
+	}
+	held := make([]bool, len(receipts))
+	for _, position := range positions {
+		held[position] = true
 	}
 	return held, nil
 }
@@ -76,39 +83,36 @@ func (s *Store) Renew(ctx context.Context, receipts []durability.Receipt, lease 
 func (s *Store) Settle(ctx context.Context, settlements []durability.Settlement) ([]bool, error) {
 	type ending struct {
 		*durability.Settlement
-		position int32
+		position int64
 	}
-	statements := [...]string{durability.Done: settleDone, durability.Retry: settleRetry, durability.Dead: settleDead}
-	var byOutcome [len(statements)][]ending
+	var byOutcome [len(settleStatements)][]ending
 	for i := range settlements {
 		outcome := settlements[i].Outcome
 		if outcome < durability.Done || outcome > durability.Dead {
 			return nil, fmt.Errorf("a settlement has the unknown outcome %d", outcome)
 		}
-		byOutcome[outcome] = append(byOutcome[outcome], ending{&settlements[i], int32(i)})
+		byOutcome[outcome] = append(byOutcome[outcome], ending{&settlements[i], int64(i)})
 	}
 
 	held := make([]bool, len(settlements))
-	t := s.newTrip(forEnvelopes)
+	b := s.newBulk()
+	b.waitLongerForLocks()
 	for outcome, endings := range byOutcome {
 		if len(endings) == 0 {
 			continue
 		}
-		args := []any{
-			column(endings, func(e *ending) int32 { return e.position }),
-			column(endings, func(e *ending) int64 { return e.Sequence }),
-			column(endings, func(e *ending) int64 { return e.Token }),
-		}
+		b.add(settleStatements[outcome], len(endings), func(row [][]byte) { held[intOf(row[0])] = true }, nil)
+		addInts(b, endings, func(e *ending) int64 { return e.position })
+		addInts(b, endings, func(e *ending) int64 { return e.Sequence })
+		addInts(b, endings, func(e *ending) int64 { return e.Token })
 		if durability.Outcome(outcome) != durability.Done {
-			args = append(args,
-				column(endings, func(e *ending) string { return e.Failure.Reason }),
-				column(endings, func(e *ending) string { return e.Failure.Error }),
-				column(endings, func(e *ending) int64 { return int64(e.Failure.Attempts) }),
-				column(endings, func(e *ending) int64 { return e.Delay.Microseconds() }))
+			addTexts(b, endings, func(e *ending) string { return e.Failure.Reason })
+			addTexts(b, endings, func(e *ending) string { return e.Failure.Error })
+			addInts(b, endings, func(e *ending) int64 { return int64(e.Failure.Attempts) })
+			addSpans(b, endings, func(e *ending) time.Duration { return e.Delay })
 		}
-		t.add(statements[outcome], args...).Query(eachPosition(func(position int) { held[position] = true }))
 	}
-	if err := t.commit(ctx); err != nil {
+	if err := b.commit(ctx); err != nil {
 		return nil, err
 	}
 	return held, nil

@@ -15,7 +15,7 @@ const (
 	sealEnvelope = `SELECT {schema}.seal_envelope($1, $2)`
 
 	// A claim leaves its table as JSON, which keeps whatever columns a later version adds.
-	withdrawClaim = `DELETE FROM {schema}.claims AS c WHERE id = $1 AND token = $2 AND state = 1 RETURNING to_jsonb(c)::text`
+	withdrawClaim = `DELETE FROM {schema}.claims AS c WHERE slot = $1 AND token = $2 AND state = 1 RETURNING to_jsonb(c)::text`
 	restoreClaim  = `INSERT INTO {schema}.claims SELECT * FROM jsonb_populate_record(NULL::{schema}.claims, $1::text::jsonb)`
 )
 
@@ -36,7 +36,7 @@ func (t *transaction) commit(ctx context.Context, seal durability.Seal) error {
 	}
 	for _, changes := range [...][]dedup.Change{seal.NestedClaims, seal.Claims} {
 		for _, c := range changes {
-			batch.Queue(s.sql(sealClaim), c.ID[:], c.Token, int16(c.State), c.Reply)
+			batch.Queue(s.sql(sealClaim), slotParam(c.ID), c.Token, int16(c.State), c.Reply)
 		}
 	}
 	if d := seal.Delivery; d != nil {
@@ -71,13 +71,13 @@ func lostToAnother(err error) bool {
 func (t *transaction) bringIntoView(ctx context.Context, batch *pgx.Batch, c dedup.Change) error {
 	s := t.store
 	var visible bool
-	err := t.conn.QueryRow(ctx, s.sql(`SELECT EXISTS (SELECT FROM {schema}.claims WHERE id = $1 AND token = $2)`), c.ID[:], c.Token).Scan(&visible)
+	err := t.conn.QueryRow(ctx, s.sql(`SELECT EXISTS (SELECT FROM {schema}.claims WHERE slot = $1 AND token = $2)`), slotParam(c.ID), c.Token).Scan(&visible)
 	if visible || err != nil {
 		return err
 	}
 	var row string
 	outside := s.newTrip(forEnvelopes)
-	outside.add(withdrawClaim, c.ID[:], c.Token).QueryRow(func(r pgx.Row) error {
+	outside.add(withdrawClaim, slotParam(c.ID), c.Token).QueryRow(func(r pgx.Row) error {
 		if err := r.Scan(&row); !errors.Is(err, pgx.ErrNoRows) {
 			return err
 		}

@@ -60,14 +60,18 @@ type Store struct {
 	options Options
 	// pool is the application's, and holds handlers' transactions. own runs the store's statements.
 	pool, own *pgxpool.Pool
-	schema    schema
-	queries   sync.Map // template → SQL
+	// untuned is own's configuration without its short wait for locks, for migrations.
+	untuned  *pgxpool.Config
+	schema   schema
+	queries  sync.Map // template → SQL
+	prepares bool     // whether statements may be prepared by name
 
 	// inspecting keeps operators' slow queries from taking all of own.
 	inspecting  chan struct{}
 	announcer   *announcer
 	fetchCursor sync.Map // queue → *fetchCursor
 	sweepCursor sweepCursor
+	claimOrder  claimOrder
 }
 
 var _ durability.Store = (*Store)(nil)
@@ -106,6 +110,9 @@ func open(options Options) (s *Store, err error) {
 	config.MaxConns, config.MinConns, config.MinIdleConns = int32(min(options.StoreConnections, 1<<16)), 0, 0
 	config.ConnConfig.Tracer = nil // it would be given users' replies and messages
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, defaultConnectTimeout)
+	s.prepares = config.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
+	s.untuned = config.Copy()
+	keepSettingsInSessions(config)
 	if s.own, err = pgxpool.NewWithConfig(context.Background(), config); err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ const sweepClaims = `
 const sweepClaimRenewals = `
 	DELETE FROM {schema}.claim_renewals WHERE ctid = ANY (ARRAY(
 		SELECT ctid FROM {schema}.claim_renewals AS r
-		WHERE (SELECT state FROM {schema}.claims WHERE id = r.id AND token = r.token) IS DISTINCT FROM 1
+		WHERE (SELECT state FROM {schema}.claims WHERE slot = {schema}.slot_of(r.id) AND token = r.token) IS DISTINCT FROM 1
 		LIMIT $1 FOR UPDATE SKIP LOCKED
 	))`
 

@@ -8,21 +8,13 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// Settings are local to each transaction, since a pooler keeps none for a session.
-const (
-	// byIndex holds statements to the plan that suits a full table. One that is
-	// first planned on an empty table would otherwise go on scanning all of it.
-	byIndex = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-		set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)`
-
-	forClaims    = byIndex + `, set_config('lock_timeout', '100ms', true)`
-	forEnvelopes = byIndex + `, set_config('lock_timeout', '2s', true)`
-	forOperators = `SELECT set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_custom_plan', true)`
-)
+const beginTrip = `BEGIN ISOLATION LEVEL READ COMMITTED`
 
 // The SQLSTATE codes that the store acts on.
 const (
 	codeFenced           = "GU001" // raised by the seal
+	codeStalePlan        = "0A000"
+	codeUnknownStatement = "26000"
 	codeUniqueViolation  = "23505"
 	codeSerialization    = "40001"
 	codeLockNotAvailable = "55P03"
@@ -37,7 +29,7 @@ type trip struct {
 
 func (s *Store) newTrip(settings string) *trip {
 	t := &trip{store: s}
-	t.batch.Queue(`BEGIN ISOLATION LEVEL READ COMMITTED`)
+	t.batch.Queue(beginTrip)
 	t.batch.Queue(settings)
 	return t
 }
@@ -108,18 +100,6 @@ func countInto(count *int) func(pgconn.CommandTag) error {
 	return func(tag pgconn.CommandTag) error {
 		*count = int(tag.RowsAffected())
 		return nil
-	}
-}
-
-// eachPosition calls found with each number that a statement returns.
-func eachPosition(found func(position int)) func(pgx.Rows) error {
-	return func(rows pgx.Rows) error {
-		var position int32
-		_, err := pgx.ForEachRow(rows, []any{&position}, func() error {
-			found(int(position))
-			return nil
-		})
-		return err
 	}
 }
 

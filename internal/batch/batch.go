@@ -1,11 +1,10 @@
 // Package batch is group commit: whatever requests are waiting when a write can
-// start go out together. There is no timer, so a lone caller waits for nothing.
+// start go out together. A lone caller waits for nothing.
 package batch
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +17,9 @@ const (
 	// linger is how long a canceled caller still waits for a write under way. A
 	// healthy store answers within it, which spares the caller an unknown outcome.
 	linger = 50 * time.Millisecond
+
+	// patience is how long a small batch holds back for a write under way, which may have stalled.
+	patience = 10 * time.Millisecond
 )
 
 // ErrTimeout means that the write did not finish within Config.Timeout.
@@ -25,7 +27,7 @@ var ErrTimeout = errors.New("the store did not answer in time")
 
 // Config describes the write that requests share.
 type Config[Request, Result any] struct {
-	// Write returns one result for each request.
+	// Write returns one result for each request. It must end with its context, and not keep the requests.
 	Write func(context.Context, []Request) ([]Result, error)
 	// Lanes is how many writes may be under way at once.
 	Lanes int
@@ -40,26 +42,42 @@ type Config[Request, Result any] struct {
 
 // Batcher groups concurrent requests into writes.
 type Batcher[Request, Result any] struct {
-	config Config[Request, Result]
+	config  Config[Request, Result]
+	waiting atomic.Int64
 
 	mu    sync.Mutex
-	queue []*waiter[Request, Result]
-	lanes int
+	queue []*group[Request, Result]
+	// lanes counts the writes under way, and writing their requests.
+	lanes, writing int
+	// callers is how many requests were in hand when the last write ended.
+	callers int
+	// spare holds the slices of finished writes, since a request can be large.
+	spare [][]Request
 }
 
+type stage uint8
+
 const (
-	queued int32 = iota
+	queued stage = iota
 	writing
 	answered
-	abandoned
 )
 
-type waiter[Request, Result any] struct {
-	request Request
-	result  Result
+// group is the requests of one write. The batcher's lock guards it until it is answered.
+type group[Request, Result any] struct {
+	requests []Request
+	bytes    int
+	opened   time.Time
+	stage    stage
+	// left holds the stage at which each caller who gave up did so, by position.
+	left map[int]stage
+
+	results []Result
 	err     error
-	state   atomic.Int32
+	// done closes once there is an answer, or the callers' time is up.
 	done    chan struct{}
+	expired bool
+	timer   *time.Timer
 }
 
 // New returns a Batcher. It runs goroutines only while it has work.
@@ -68,99 +86,94 @@ func New[Request, Result any](config Config[Request, Result]) *Batcher[Request, 
 }
 
 // Waiting returns how many requests wait for a write to start.
-func (b *Batcher[Request, Result]) Waiting() int {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return len(b.queue)
-}
+func (b *Batcher[Request, Result]) Waiting() int { return int(b.waiting.Load()) }
 
 // Do returns the result of request, or the error of its write, ctx or the time limit.
-func (b *Batcher[Request, Result]) Do(ctx context.Context, request Request) (Result, error) {
-	w := &waiter[Request, Result]{request: request, done: make(chan struct{})}
-	b.mu.Lock()
-	b.queue = append(b.queue, w)
-	if b.lanes < b.config.Lanes {
-		b.lanes++
-		go b.drain()
+func (b *Batcher[Request, Result]) Do(ctx context.Context, request Request) (result Result, err error) {
+	g, position := b.join(request)
+	if g == nil {
+		return b.writeAlone(ctx, request)
 	}
-	b.mu.Unlock()
-
-	timer := time.NewTimer(b.config.Timeout)
-	defer timer.Stop()
-	var gaveUp error
 	select {
-	case <-w.done:
-		return w.result, w.err
-	case <-timer.C:
-		gaveUp = ErrTimeout
+	case <-g.done:
+		if g.expired && b.leave(g, position, writing) {
+			return result, ErrTimeout
+		}
 	case <-ctx.Done():
-		gaveUp = ctx.Err()
-		if w.state.Load() == writing {
-			timer.Reset(linger)
-			select {
-			case <-w.done:
-			case <-timer.C:
-			}
+		if b.leave(g, position, queued) {
+			return result, ctx.Err()
+		}
+		select {
+		case <-g.done:
+		case <-time.After(linger):
+		}
+		if b.leave(g, position, writing) {
+			return result, ctx.Err()
 		}
 	}
-	if w.state.Swap(abandoned) == answered {
-		return w.result, w.err
+	if g.err != nil {
+		return result, g.err
 	}
-	var none Result
-	return none, gaveUp
+	return g.results[position], nil
 }
 
-func (b *Batcher[Request, Result]) drain() {
-	var waiters []*waiter[Request, Result]
-	for {
-		if waiters = b.take(waiters[:0]); len(waiters) == 0 {
-			return
-		}
-		b.write(waiters)
-	}
-}
-
-// take moves the next write's requests out of the queue, or gives up the lane if there are none.
-func (b *Batcher[Request, Result]) take(taken []*waiter[Request, Result]) []*waiter[Request, Result] {
+// join returns no group, and takes a lane for the caller, if nothing else is going on.
+func (b *Batcher[Request, Result]) join(request Request) (g *group[Request, Result], position int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	next, bytes := 0, 0
-	for ; next < len(b.queue) && len(taken) < maxRequests && bytes < maxBytes; next++ {
-		if w := b.queue[next]; w.state.CompareAndSwap(queued, writing) {
-			taken = append(taken, w)
-			if b.config.Bytes != nil {
-				bytes += b.config.Bytes(w.request)
-			}
-		}
+	if b.lanes == 0 {
+		b.lanes, b.writing = 1, 1
+		return nil, 0
 	}
-	left := copy(b.queue, b.queue[next:])
-	clear(b.queue[left:])
-	b.queue = b.queue[:left]
-	if len(taken) == 0 {
-		b.lanes--
+	if n := len(b.queue); n > 0 {
+		g = b.queue[n-1]
 	}
-	return taken
+	// A group's callers share one time limit, so it takes none who would get much less than their due.
+	if g == nil || len(g.requests) == maxRequests || g.bytes >= maxBytes || time.Since(g.opened) > b.config.Timeout/10 {
+		g = b.open()
+	}
+	position = len(g.requests)
+	g.requests = append(g.requests, request)
+	if b.config.Bytes != nil {
+		g.bytes += b.config.Bytes(request)
+	}
+	b.waiting.Add(1)
+	b.startLane()
+	return g, position
 }
 
-func (b *Batcher[Request, Result]) write(waiters []*waiter[Request, Result]) {
-	requests := make([]Request, len(waiters))
-	for i, w := range waiters {
-		requests[i] = w.request
+func (b *Batcher[Request, Result]) open() *group[Request, Result] {
+	g := &group[Request, Result]{opened: time.Now(), done: make(chan struct{})}
+	if n := len(b.spare); n > 0 {
+		g.requests, b.spare = b.spare[n-1], b.spare[:n-1]
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), b.config.Timeout)
-	results, err := b.config.Write(ctx, requests)
-	cancel()
-	if err == nil && len(results) != len(requests) {
-		err = fmt.Errorf("the store gave %d answers to %d requests", len(results), len(requests))
-	}
-	for i, w := range waiters {
-		if w.err = err; err == nil {
-			w.result = results[i]
+	g.timer = time.AfterFunc(min(patience, b.config.Timeout), func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		switch left := b.config.Timeout - time.Since(g.opened); {
+		case g.stage == answered:
+		case left > 0:
+			g.timer.Reset(left)
+			b.startLane()
+		default:
+			g.expired = true
+			close(g.done)
 		}
-		heard := w.state.CompareAndSwap(writing, answered)
-		if (err != nil || !heard) && b.config.Unknown != nil {
-			b.config.Unknown(w.request)
-		}
-		close(w.done)
+	})
+	b.queue = append(b.queue, g)
+	return g
+}
+
+// leave gives up a request unless its write is past latest, and reports whether it did.
+func (b *Batcher[Request, Result]) leave(g *group[Request, Result], position int, latest stage) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if g.stage > latest {
+		return false
 	}
+	if g.left == nil {
+		g.left = map[int]stage{}
+	}
+	g.left[position] = g.stage
+	return true
 }

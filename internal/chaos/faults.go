@@ -26,16 +26,19 @@ var (
 	crashPostgres = fault{"PostgreSQL stopped in immediate mode", (*rig).crashPostgres}
 	cutPostgres   = fault{"connections to PostgreSQL cut", (*rig).cutPostgres}
 	dropCommit    = fault{"answer to any COMMIT dropped", dropAnswerTo(executedCommit)}
+	dropClaim     = fault{"answer to a batch of claims dropped", dropAnswerTo(executedClaim)}
 	dropSeal      = fault{"answer to a sealing COMMIT dropped", dropAnswerTo(executedSeal)}
 	killNATS      = fault{"NATS killed", (*rig).killNATS}
 	cutNATS       = fault{"connections to NATS cut", (*rig).cutNATS}
 	killRedis     = fault{"Redis node killed", (*rig).killRedis}
 )
 
-// These are the ends of Parse messages. Neither matches where pgx only asks for a statement's description.
+// These are the ends of Parse messages. None matches where pgx only asks for a statement's description.
 const (
-	// executedCommit is followed by its Bind. It may be a handler's, or that of a claim, a renewal or a fetch.
+	// executedCommit is followed by its Bind. It may be a handler's, or that of a renewal or a takeover.
 	executedCommit = "COMMIT\x00\x00\x00B"
+	// executedClaim commits with the end of its write.
+	executedClaim = "ON CONFLICT DO NOTHING\x00\x00\x00B"
 	// executedSeal states its four types. It shares one write, and one answer, with its handler's COMMIT.
 	executedSeal = "seal_claim($1, $2, $3, $4)\x00\x00\x04"
 )

@@ -31,8 +31,8 @@ func plans(short bool) []plan {
 	instances := []fault{killInstance, freezeInstance, restartInstance}
 	servers := []fault{crashPostgres, cutPostgres, dropCommit, killNATS, cutNATS}
 	sealed := plan{
-		name: "sealed", keys: 100_000, faults: 225, clients: 128,
-		lanes: [][]fault{instances, append(slices.Clip(servers), dropSeal)},
+		name: "sealed", keys: 100_000, faults: 220, clients: 128,
+		lanes: [][]fault{instances, append(slices.Clip(servers), dropClaim, dropSeal)},
 	}
 	redis := plan{
 		name: "redis", keys: 10_000, faults: 27, clients: 128, onRedis: true,
@@ -40,7 +40,7 @@ func plans(short bool) []plan {
 	}
 	control := plan{name: "control", keys: 150, faults: 3, clients: 32, unsealed: true, lanes: [][]fault{{killInstance}}}
 	if short {
-		sealed.keys, sealed.faults, sealed.clients = 2000, 18, 32
+		sealed.keys, sealed.faults, sealed.clients = 2000, 20, 32
 		redis.keys, redis.faults, redis.clients = 400, 4, 32
 		redis.lanes = [][]fault{{killInstance, freezeInstance}, {killRedis, dropCommit}}
 	}

@@ -17,7 +17,11 @@ import (
 	"github.com/gulobus/gulo/telemetry"
 )
 
-const defaultAddr = ":9090"
+const (
+	defaultAddr = ":9090"
+	// keptGoroutines spare calls the growing of a new stack. They are no limit: further calls get new ones.
+	keptGoroutines = 128
+)
 
 // Options configures a [Server].
 type Options struct {

@@ -136,6 +136,7 @@ func (t transport) Start(ctx context.Context) (err error) {
 
 func (t transport) serverOptions() []grpc.ServerOption {
 	options := []grpc.ServerOption{
+		grpc.NumStreamWorkers(keptGoroutines),
 		grpc.MaxRecvMsgSize(cmp.Or(t.options.MaxBodyBytes, setting.MaxBodyBytes)),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingInterval}),

@@ -19,8 +19,9 @@ const (
 	fillClaims = `
 		INSERT INTO gulo.claims
 		SELECT token, claimed_at, expires_at + interval '1 day', sweep_at + interval '1 day' + n * interval '1 microsecond', window_span, state,
-			at_most_once, substr(sha512(int8send(n)), 1, length(id)), tenant, caller, operation, client_key, fingerprint, reply
-		FROM (SELECT * FROM gulo.claims LIMIT 1) AS model, generate_series(1, $1::int8) AS n`
+			at_most_once, gulo.slot_of(random_id), random_id, tenant, caller, operation, client_key, fingerprint, reply
+		FROM (SELECT * FROM gulo.claims LIMIT 1) AS model, generate_series(1, $1::int8) AS n,
+			LATERAL (SELECT substr(sha512(int8send(n)), 1, length(id)) AS random_id OFFSET 0) AS hashed`
 )
 
 // OnEmptyTable is NewKeys for Gulo, and also reports the space that a key takes, indexes included.

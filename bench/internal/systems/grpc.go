@@ -55,7 +55,7 @@ func BehindGRPC(open measure.OpenService) measure.OpenService {
 		if err != nil {
 			return service, err
 		}
-		server := grpc.NewServer()
+		server := grpc.NewServer(grpc.NumStreamWorkers(128)) // as Gulo's has
 		testv1.RegisterEchoServer(server, peerServer{call: service.Call})
 		go func() { _ = server.Serve(listener) }() // its failure fails the calls
 		r.DeferStop(server.Stop)

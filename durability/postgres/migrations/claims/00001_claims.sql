@@ -8,7 +8,8 @@ CREATE TABLE {schema}.claims (
     window_span  interval    NOT NULL,
     state        smallint    NOT NULL, -- 1 running, 2 replied, 3 done, 4 failed, 5 unknown
     at_most_once boolean     NOT NULL,
-    id           bytea       PRIMARY KEY,
+    slot         uuid        PRIMARY KEY, -- slot_of(id)
+    id           bytea       NOT NULL,
     tenant       text        NOT NULL,
     caller       text        NOT NULL,
     operation    text        NOT NULL,
@@ -18,6 +19,12 @@ CREATE TABLE {schema}.claims (
 ) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.05);
 
 CREATE INDEX claims_sweep ON {schema}.claims (sweep_at);
+
+-- slot_of takes 6 bytes of the key's hash and 10 of the identity. Indexing these
+-- 128 bits halves the index. Should two ids ever share them, the second is kept waiting.
+CREATE FUNCTION {schema}.slot_of(id bytea) RETURNS uuid LANGUAGE sql IMMUTABLE AS $$
+    SELECT encode(substr(id, 3, 16), 'hex')::uuid
+$$;
 
 -- Renewing the claim's own row would fail the seal of a slow handler at REPEATABLE READ.
 CREATE TABLE {schema}.claim_renewals (
@@ -64,10 +71,11 @@ CREATE FUNCTION {schema}.change_claim(
 ) LANGUAGE plpgsql AS $$
 DECLARE
     c {schema}.claims;
+    claim_slot uuid := {schema}.slot_of(claim_id);
 BEGIN
     verdict := 3;
     found_state := 0;
-    SELECT * INTO c FROM {schema}.claims WHERE id = claim_id;
+    SELECT * INTO c FROM {schema}.claims WHERE slot = claim_slot AND id = claim_id;
 
     IF action = 1 THEN
         IF c.id IS NOT NULL THEN
@@ -77,7 +85,7 @@ BEGIN
             -- The lock on a running claim may be that of its owner's seal.
             found_state := (c.state = 1)::integer;
             found_fingerprint := c.fingerprint;
-            SELECT * INTO c FROM {schema}.claims WHERE id = claim_id FOR UPDATE SKIP LOCKED;
+            SELECT * INTO c FROM {schema}.claims WHERE slot = claim_slot AND id = claim_id FOR UPDATE SKIP LOCKED;
             IF NOT FOUND THEN
                 RETURN;
             END IF;
@@ -91,7 +99,7 @@ BEGIN
         ELSIF found_state = 0 THEN
             INSERT INTO {schema}.claims VALUES (
                 claim_token, clock_timestamp(), clock_timestamp() + lease, clock_timestamp() + new_window, new_window, 1,
-                new_at_most_once, claim_id, new_tenant, new_caller, new_operation, new_key, new_fingerprint)
+                new_at_most_once, claim_slot, claim_id, new_tenant, new_caller, new_operation, new_key, new_fingerprint)
             ON CONFLICT DO NOTHING;
             verdict := CASE WHEN FOUND THEN 1 ELSE 3 END;
         ELSE
@@ -100,7 +108,7 @@ BEGIN
                 sweep_at = clock_timestamp() + new_window, window_span = new_window, state = 1, at_most_once = new_at_most_once,
                 tenant = new_tenant, caller = new_caller, operation = new_operation, client_key = new_key,
                 fingerprint = new_fingerprint, reply = NULL
-            WHERE id = claim_id;
+            WHERE slot = claim_slot;
             verdict := 1;
         END IF;
         RETURN;
@@ -113,16 +121,16 @@ BEGIN
     found_state := 1;
     IF action = 4 THEN
         -- This lock keeps out a takeover, and lets a seal pass.
-        PERFORM FROM {schema}.claims WHERE id = claim_id AND token = claim_token AND state = 1 FOR KEY SHARE SKIP LOCKED;
+        PERFORM FROM {schema}.claims WHERE slot = claim_slot AND token = claim_token AND state = 1 FOR KEY SHARE SKIP LOCKED;
     ELSE
-        PERFORM FROM {schema}.claims WHERE id = claim_id AND token = claim_token AND state = 1 FOR UPDATE SKIP LOCKED;
+        PERFORM FROM {schema}.claims WHERE slot = claim_slot AND token = claim_token AND state = 1 FOR UPDATE SKIP LOCKED;
     END IF;
     IF NOT FOUND THEN
         RETURN;
     ELSIF action = 2 THEN
-        UPDATE {schema}.claims SET state = new_state, reply = new_reply, expires_at = clock_timestamp() + window_span WHERE id = claim_id;
+        UPDATE {schema}.claims SET state = new_state, reply = new_reply, expires_at = clock_timestamp() + window_span WHERE slot = claim_slot;
     ELSIF action = 3 THEN
-        DELETE FROM {schema}.claims WHERE id = claim_id;
+        DELETE FROM {schema}.claims WHERE slot = claim_slot;
     ELSE
         INSERT INTO {schema}.claim_renewals VALUES (claim_id, claim_token, clock_timestamp() + lease)
         ON CONFLICT (id, token) DO UPDATE SET expires_at = excluded.expires_at;
@@ -137,11 +145,11 @@ END $$;
 
 -- seal_claim raises an error where a plain UPDATE would change nothing, so that
 -- the COMMIT can be sent along with it.
-CREATE FUNCTION {schema}.seal_claim(claim_id bytea, claim_token bigint, new_state smallint, new_reply bytea)
+CREATE FUNCTION {schema}.seal_claim(claim_slot uuid, claim_token bigint, new_state smallint, new_reply bytea)
 RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     UPDATE {schema}.claims SET state = new_state, reply = new_reply, expires_at = clock_timestamp() + window_span
-    WHERE id = claim_id AND token = claim_token AND state = 1;
+    WHERE slot = claim_slot AND token = claim_token AND state = 1;
     IF NOT FOUND THEN
         RAISE 'another owner has taken over the claim' USING ERRCODE = 'GU001';
     END IF;

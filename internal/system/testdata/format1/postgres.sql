@@ -1,5 +1,4 @@
 
-
 SET statement_timeout = 0;
 SET lock_timeout = 0;
 SET idle_in_transaction_session_timeout = 0;
@@ -50,10 +49,11 @@ CREATE FUNCTION gulo.change_claim(action integer, claim_id bytea, claim_token bi
     AS $$
 DECLARE
     c "gulo".claims;
+    claim_slot uuid := "gulo".slot_of(claim_id);
 BEGIN
     verdict := 3;
     found_state := 0;
-    SELECT * INTO c FROM "gulo".claims WHERE id = claim_id;
+    SELECT * INTO c FROM "gulo".claims WHERE slot = claim_slot AND id = claim_id;
 
     IF action = 1 THEN
         IF c.id IS NOT NULL THEN
@@ -63,7 +63,7 @@ BEGIN
             -- The lock on a running claim may be that of its owner's seal.
             found_state := (c.state = 1)::integer;
             found_fingerprint := c.fingerprint;
-            SELECT * INTO c FROM "gulo".claims WHERE id = claim_id FOR UPDATE SKIP LOCKED;
+            SELECT * INTO c FROM "gulo".claims WHERE slot = claim_slot AND id = claim_id FOR UPDATE SKIP LOCKED;
             IF NOT FOUND THEN
                 RETURN;
             END IF;
@@ -77,7 +77,7 @@ BEGIN
         ELSIF found_state = 0 THEN
             INSERT INTO "gulo".claims VALUES (
                 claim_token, clock_timestamp(), clock_timestamp() + lease, clock_timestamp() + new_window, new_window, 1,
-                new_at_most_once, claim_id, new_tenant, new_caller, new_operation, new_key, new_fingerprint)
+                new_at_most_once, claim_slot, claim_id, new_tenant, new_caller, new_operation, new_key, new_fingerprint)
             ON CONFLICT DO NOTHING;
             verdict := CASE WHEN FOUND THEN 1 ELSE 3 END;
         ELSE
@@ -86,7 +86,7 @@ BEGIN
                 sweep_at = clock_timestamp() + new_window, window_span = new_window, state = 1, at_most_once = new_at_most_once,
                 tenant = new_tenant, caller = new_caller, operation = new_operation, client_key = new_key,
                 fingerprint = new_fingerprint, reply = NULL
-            WHERE id = claim_id;
+            WHERE slot = claim_slot;
             verdict := 1;
         END IF;
         RETURN;
@@ -99,16 +99,16 @@ BEGIN
     found_state := 1;
     IF action = 4 THEN
         -- This lock keeps out a takeover, and lets a seal pass.
-        PERFORM FROM "gulo".claims WHERE id = claim_id AND token = claim_token AND state = 1 FOR KEY SHARE SKIP LOCKED;
+        PERFORM FROM "gulo".claims WHERE slot = claim_slot AND token = claim_token AND state = 1 FOR KEY SHARE SKIP LOCKED;
     ELSE
-        PERFORM FROM "gulo".claims WHERE id = claim_id AND token = claim_token AND state = 1 FOR UPDATE SKIP LOCKED;
+        PERFORM FROM "gulo".claims WHERE slot = claim_slot AND token = claim_token AND state = 1 FOR UPDATE SKIP LOCKED;
     END IF;
     IF NOT FOUND THEN
         RETURN;
     ELSIF action = 2 THEN
-        UPDATE "gulo".claims SET state = new_state, reply = new_reply, expires_at = clock_timestamp() + window_span WHERE id = claim_id;
+        UPDATE "gulo".claims SET state = new_state, reply = new_reply, expires_at = clock_timestamp() + window_span WHERE slot = claim_slot;
     ELSIF action = 3 THEN
-        DELETE FROM "gulo".claims WHERE id = claim_id;
+        DELETE FROM "gulo".claims WHERE slot = claim_slot;
     ELSE
         INSERT INTO "gulo".claim_renewals VALUES (claim_id, claim_token, clock_timestamp() + lease)
         ON CONFLICT (id, token) DO UPDATE SET expires_at = excluded.expires_at;
@@ -159,13 +159,13 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE FUNCTION gulo.seal_claim(claim_id bytea, claim_token bigint, new_state smallint, new_reply bytea) RETURNS void
+CREATE FUNCTION gulo.seal_claim(claim_slot uuid, claim_token bigint, new_state smallint, new_reply bytea) RETURNS void
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     AS $$
 BEGIN
     UPDATE "gulo".claims SET state = new_state, reply = new_reply, expires_at = clock_timestamp() + window_span
-    WHERE id = claim_id AND token = claim_token AND state = 1;
+    WHERE slot = claim_slot AND token = claim_token AND state = 1;
     IF NOT FOUND THEN
         RAISE 'another owner has taken over the claim' USING ERRCODE = 'GU001';
     END IF;
@@ -181,6 +181,12 @@ BEGIN
         RAISE 'another worker has taken over the message' USING ERRCODE = 'GU001';
     END IF;
 END $$;
+
+CREATE FUNCTION gulo.slot_of(id bytea) RETURNS uuid
+    LANGUAGE sql IMMUTABLE
+    AS $$
+    SELECT encode(substr(id, 3, 16), 'hex')::uuid
+$$;
 
 SET default_tablespace = '';
 
@@ -224,6 +230,7 @@ CREATE TABLE gulo.claims (
     window_span interval NOT NULL,
     state smallint NOT NULL,
     at_most_once boolean NOT NULL,
+    slot uuid NOT NULL,
     id bytea NOT NULL,
     tenant text NOT NULL,
     caller text NOT NULL,
@@ -340,16 +347,16 @@ INSERT INTO gulo.changed_groups OVERRIDING SYSTEM VALUE VALUES (4, 'default', 'd
 INSERT INTO gulo.changed_groups OVERRIDING SYSTEM VALUE VALUES (5, 'default', 'scheduled');
 INSERT INTO gulo.changed_groups OVERRIDING SYSTEM VALUE VALUES (6, 'default', 'queued');
 
-INSERT INTO gulo.claims VALUES (453202182384501781, '2026-12-25 21:36:05.077393+00', '2126-12-01 21:36:05.079894+00', '2126-12-01 21:36:05.077393+00', '876000:00:00', 2, false, '\x2259e961582c9ae165768d6a075879fcc2af610badbed7a752e5093300bfd60ab6c5b5809c75c045', 'acme', 'ann', 'POST /payments', 'typed', NULL, '\x01c901020c436f6e74656e742d54797065106170706c69636174696f6e2f6a736f6e084c6f636174696f6e0b2f7061796d656e74732f3122706169642039303037313939323534373430393933220a');
-INSERT INTO gulo.claims VALUES (638318911912606218, '2026-12-25 21:36:05.082638+00', '2126-12-01 21:36:05.083623+00', '2126-12-01 21:36:05.082638+00', '876000:00:00', 3, false, '\x200651a8b2d5912fc15b5f79b1b4631338a064c3f19ebaf9608720dec198a9de7f9f6789d9ad6cf3', 'acme', 'ann', 'POST /once', 'once', NULL, NULL);
-INSERT INTO gulo.claims VALUES (6057526049378167693, '2026-12-25 21:36:05.085365+00', '2126-12-01 21:36:05.086375+00', '2126-12-01 21:36:05.085365+00', '876000:00:00', 2, false, '\x02bd175f329720375ae34f09ee87eb8b58a5fc97e8653a43e1725e8fec3598476f4ee9d2e09b4b9e', 'acme', 'ann', 'POST /plain/{id}', 'json', '\x5dc3025b545fea913b3503c9aa98fac3404d152d18a79fc3ba9b20b5597fd090', '\x01c80100706c61696e');
-INSERT INTO gulo.claims VALUES (5219718677270493587, '2026-12-25 21:36:05.088972+00', '2126-12-01 21:36:05.089946+00', '2126-12-01 21:36:05.088972+00', '876000:00:00', 2, false, '\x07397d633f25a7106404ba8d754335365a7472f58bb26a1c8080191019ad1ed90c13387057ad48c3', 'acme', 'ann', 'POST /plain/{id}', 'form', '\x38af0079cc760bfd9867b5fe18db56e0ece2a0a9cbaae2f4069fd3d6d11ceb84', '\x01c80100706c61696e');
-INSERT INTO gulo.claims VALUES (4962711044919283890, '2026-12-25 21:36:05.092122+00', '2126-12-01 21:36:05.093041+00', '2126-12-01 21:36:05.092122+00', '876000:00:00', 2, false, '\x277089d91c0bdf4f4d68fd9dc1855bcfc884c000ed2587cbed6b0f7d26892bcf2b0294fa9162173d', 'acme', 'ann', 'POST /plain/{id}', 'bytes', '\x80a02754596643e1bb6f9278a6e34a5803086621f6565f2cd66fb4639ee357e6', '\x01c80100706c61696e');
-INSERT INTO gulo.claims VALUES (7280802162944559337, '2026-12-25 21:36:05.097223+00', '2126-12-01 21:36:05.098383+00', '2126-12-01 21:36:05.097223+00', '876000:00:00', 2, false, '\x3f7b4b554c345e6c2a6d88f1d68e9435c7aa8061cd08ba051ddebc3d443069fc9539ad413f2f2c7b', 'acme', 'ann', '/shop.Payments/Pay', 'code-first', '\xa7e5f5b374d13d45956df54d3f40bde0137fd0bdbfc3f86cc2d99745f0516aea', '\x6a2270616964203930303731393932353437343039393322');
-INSERT INTO gulo.claims VALUES (3866392667001287935, '2026-12-25 21:36:05.100274+00', '2126-12-01 21:36:05.101124+00', '2126-12-01 21:36:05.100274+00', '876000:00:00', 2, false, '\xf0733a1439788a33076a60093b6c67509f3464bfec64537ee4630b9a2c7209b604dd7bab9a5be103', 'acme', 'ann', '/gulo.test.v1.Echo/Unary', 'proto-first', NULL, '\x700a06676f7420c3a9');
-INSERT INTO gulo.claims VALUES (2805918452466084790, '2026-12-25 21:36:05.10238+00', '2126-12-01 21:36:05.103164+00', '2126-12-01 21:36:05.10238+00', '876000:00:00', 2, true, '\x3128389bb1c21baf1be1082febc7f5f0def60f8987375ce0c998da8858730d681f9c9a8969b1da5b', 'acme', 'ann', 'payments.pay', 'handler', NULL, '\x2270616964203930303731393932353437343039393322');
-INSERT INTO gulo.claims VALUES (278745431022853977, '2026-12-25 21:36:05.103945+00', '2126-12-01 21:36:05.10469+00', '2126-12-01 21:36:05.103945+00', '876000:00:00', 4, true, '\x79f076abdd19a752511eb5f9ad4e4eca0d567227480927a7c931d691b388426120a36192a86449ea', 'acme', 'ann', 'payments.pay', 'kept', NULL, '\x7b22636f6465223a372c2274657874223a226465636c696e6564227d');
-INSERT INTO gulo.claims VALUES (5310695836035191068, '2026-12-25 21:36:05.105436+00', '2126-12-01 21:36:05.106309+00', '2126-12-01 21:36:05.105436+00', '876000:00:00', 5, true, '\xb23a6a8439c0dde59d4383bc665588857b2057c6b0c35e285303806a21b32b8ef4cc056625667c81', 'acme', 'ann', 'payments.pay', 'unknown', NULL, NULL);
+INSERT INTO gulo.claims VALUES (453202182384501781, '2026-12-25 21:36:05.077393+00', '2126-12-01 21:36:05.079894+00', '2126-12-01 21:36:05.077393+00', '876000:00:00', 2, false, 'e961582c-9ae1-6576-8d6a-075879fcc2af', '\x2259e961582c9ae165768d6a075879fcc2af610badbed7a752e5093300bfd60ab6c5b5809c75c045', 'acme', 'ann', 'POST /payments', 'typed', NULL, '\x01c901020c436f6e74656e742d54797065106170706c69636174696f6e2f6a736f6e084c6f636174696f6e0b2f7061796d656e74732f3122706169642039303037313939323534373430393933220a');
+INSERT INTO gulo.claims VALUES (638318911912606218, '2026-12-25 21:36:05.082638+00', '2126-12-01 21:36:05.083623+00', '2126-12-01 21:36:05.082638+00', '876000:00:00', 3, false, '51a8b2d5-912f-c15b-5f79-b1b4631338a0', '\x200651a8b2d5912fc15b5f79b1b4631338a064c3f19ebaf9608720dec198a9de7f9f6789d9ad6cf3', 'acme', 'ann', 'POST /once', 'once', NULL, NULL);
+INSERT INTO gulo.claims VALUES (6057526049378167693, '2026-12-25 21:36:05.085365+00', '2126-12-01 21:36:05.086375+00', '2126-12-01 21:36:05.085365+00', '876000:00:00', 2, false, '175f3297-2037-5ae3-4f09-ee87eb8b58a5', '\x02bd175f329720375ae34f09ee87eb8b58a5fc97e8653a43e1725e8fec3598476f4ee9d2e09b4b9e', 'acme', 'ann', 'POST /plain/{id}', 'json', '\x5dc3025b545fea913b3503c9aa98fac3404d152d18a79fc3ba9b20b5597fd090', '\x01c80100706c61696e');
+INSERT INTO gulo.claims VALUES (5219718677270493587, '2026-12-25 21:36:05.088972+00', '2126-12-01 21:36:05.089946+00', '2126-12-01 21:36:05.088972+00', '876000:00:00', 2, false, '7d633f25-a710-6404-ba8d-754335365a74', '\x07397d633f25a7106404ba8d754335365a7472f58bb26a1c8080191019ad1ed90c13387057ad48c3', 'acme', 'ann', 'POST /plain/{id}', 'form', '\x38af0079cc760bfd9867b5fe18db56e0ece2a0a9cbaae2f4069fd3d6d11ceb84', '\x01c80100706c61696e');
+INSERT INTO gulo.claims VALUES (4962711044919283890, '2026-12-25 21:36:05.092122+00', '2126-12-01 21:36:05.093041+00', '2126-12-01 21:36:05.092122+00', '876000:00:00', 2, false, '89d91c0b-df4f-4d68-fd9d-c1855bcfc884', '\x277089d91c0bdf4f4d68fd9dc1855bcfc884c000ed2587cbed6b0f7d26892bcf2b0294fa9162173d', 'acme', 'ann', 'POST /plain/{id}', 'bytes', '\x80a02754596643e1bb6f9278a6e34a5803086621f6565f2cd66fb4639ee357e6', '\x01c80100706c61696e');
+INSERT INTO gulo.claims VALUES (7280802162944559337, '2026-12-25 21:36:05.097223+00', '2126-12-01 21:36:05.098383+00', '2126-12-01 21:36:05.097223+00', '876000:00:00', 2, false, '4b554c34-5e6c-2a6d-88f1-d68e9435c7aa', '\x3f7b4b554c345e6c2a6d88f1d68e9435c7aa8061cd08ba051ddebc3d443069fc9539ad413f2f2c7b', 'acme', 'ann', '/shop.Payments/Pay', 'code-first', '\xa7e5f5b374d13d45956df54d3f40bde0137fd0bdbfc3f86cc2d99745f0516aea', '\x6a2270616964203930303731393932353437343039393322');
+INSERT INTO gulo.claims VALUES (3866392667001287935, '2026-12-25 21:36:05.100274+00', '2126-12-01 21:36:05.101124+00', '2126-12-01 21:36:05.100274+00', '876000:00:00', 2, false, '3a143978-8a33-076a-6009-3b6c67509f34', '\xf0733a1439788a33076a60093b6c67509f3464bfec64537ee4630b9a2c7209b604dd7bab9a5be103', 'acme', 'ann', '/gulo.test.v1.Echo/Unary', 'proto-first', NULL, '\x700a06676f7420c3a9');
+INSERT INTO gulo.claims VALUES (2805918452466084790, '2026-12-25 21:36:05.10238+00', '2126-12-01 21:36:05.103164+00', '2126-12-01 21:36:05.10238+00', '876000:00:00', 2, true, '389bb1c2-1baf-1be1-082f-ebc7f5f0def6', '\x3128389bb1c21baf1be1082febc7f5f0def60f8987375ce0c998da8858730d681f9c9a8969b1da5b', 'acme', 'ann', 'payments.pay', 'handler', NULL, '\x2270616964203930303731393932353437343039393322');
+INSERT INTO gulo.claims VALUES (278745431022853977, '2026-12-25 21:36:05.103945+00', '2126-12-01 21:36:05.10469+00', '2126-12-01 21:36:05.103945+00', '876000:00:00', 4, true, '76abdd19-a752-511e-b5f9-ad4e4eca0d56', '\x79f076abdd19a752511eb5f9ad4e4eca0d567227480927a7c931d691b388426120a36192a86449ea', 'acme', 'ann', 'payments.pay', 'kept', NULL, '\x7b22636f6465223a372c2274657874223a226465636c696e6564227d');
+INSERT INTO gulo.claims VALUES (5310695836035191068, '2026-12-25 21:36:05.105436+00', '2126-12-01 21:36:05.106309+00', '2126-12-01 21:36:05.105436+00', '876000:00:00', 5, true, '6a8439c0-dde5-9d43-83bc-665588857b20', '\xb23a6a8439c0dde59d4383bc665588857b2057c6b0c35e285303806a21b32b8ef4cc056625667c81', 'acme', 'ann', 'payments.pay', 'unknown', NULL, NULL);
 
 INSERT INTO gulo.claims_version VALUES (1, 0, true, '2026-12-25 21:36:05.043096');
 INSERT INTO gulo.claims_version VALUES (2, 1, true, '2026-12-25 21:36:05.04795');
@@ -386,7 +393,7 @@ ALTER TABLE ONLY gulo.claim_renewals
     ADD CONSTRAINT claim_renewals_pkey PRIMARY KEY (id, token);
 
 ALTER TABLE ONLY gulo.claims
-    ADD CONSTRAINT claims_pkey PRIMARY KEY (id);
+    ADD CONSTRAINT claims_pkey PRIMARY KEY (slot);
 
 ALTER TABLE ONLY gulo.claims_version
     ADD CONSTRAINT claims_version_pkey PRIMARY KEY (id);

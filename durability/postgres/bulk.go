@@ -1,0 +1,157 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"slices"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+)
+
+// bulk is a [trip] for the statements that every call pays for. It writes their
+// arrays and reads their rows in binary itself, since pgx's reflection on each
+// element costs about as much as the server's work on it.
+type bulk struct {
+	store      *Store
+	statements []bulkStatement
+	params     [][]byte
+	buffer     []byte
+}
+
+type bulkStatement struct {
+	sql        string
+	firstParam int
+	// Either may be nil. eachRow must copy what it keeps.
+	eachRow func(row [][]byte)
+	changed *int
+}
+
+// overRows is a statement that takes an array for each column, and its form for a single row, which the server starts faster.
+type overRows struct{ many, one string }
+
+var arrayParam = regexp.MustCompile(`(?:unnest|ANY )\((\$\d+::\w+)\[\]\)`)
+
+func forRows(template string) overRows {
+	return overRows{template, arrayParam.ReplaceAllString(template, "$1")}
+}
+
+const (
+	maxPooledBytes = 256 << 10
+	framingBytes   = 512
+)
+
+var (
+	bulks       = sync.Pool{New: func() any { return &bulk{buffer: make([]byte, 0, 4<<10)} }}
+	allInBinary = []int16{pgx.BinaryFormatCode}
+)
+
+func (s *Store) newBulk() *bulk {
+	b := bulks.Get().(*bulk)
+	b.store = s
+	return b
+}
+
+// add begins a statement over so many rows. Its columns follow, in order.
+func (b *bulk) add(statement overRows, rows int, eachRow func(row [][]byte), changed *int) {
+	template := statement.many
+	if rows == 1 {
+		template = statement.one
+	}
+	b.statements = append(b.statements, bulkStatement{b.store.sql(template), len(b.params), eachRow, changed})
+}
+
+// waitLongerForLocks suits envelopes, whose batches have no way round a lock.
+func (b *bulk) waitLongerForLocks() { b.add(overRows{many: longerLockWait}, 0, nil, nil) }
+
+// commit runs the statements in one transaction, with the settings forClaims. After an error, whatever they returned is void.
+func (b *bulk) commit(ctx context.Context) error {
+	defer b.recycle()
+	conn, err := b.store.own.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Release()
+	if !hasSessionSettings(conn.Conn()) {
+		b.statements = append([]bulkStatement{{sql: beginTrip}, {sql: forClaims}}, b.statements...)
+		b.add(overRows{many: `COMMIT`}, 0, nil, nil)
+	}
+	err = b.run(ctx, conn.Conn())
+	switch refusal := rejected(err); {
+	case refusal == nil:
+	case refusal.Code == codeStalePlan || refusal.Code == codeUnknownStatement:
+		_ = conn.Conn().Close(ctx) // the next one prepares its statements anew
+	case conn.Conn().PgConn().TxStatus() != statusIdle:
+		_, _ = conn.Exec(ctx, `ROLLBACK`) // if this fails, the pool drops the connection
+	}
+	return err
+}
+
+func (b *bulk) run(ctx context.Context, conn *pgx.Conn) (err error) {
+	prepared := make([]*pgconn.StatementDescription, len(b.statements))
+	for i := 0; i < len(prepared) && b.store.prepares; i++ {
+		if prepared[i], err = conn.Prepare(ctx, b.statements[i].sql, b.statements[i].sql); err != nil {
+			return err
+		}
+	}
+	pipeline := conn.PgConn().StartPipeline(ctx)
+	conn.PgConn().Frontend().Send(room{bytes: len(b.buffer) + framingBytes})
+	for i, statement := range b.statements {
+		params := b.params[statement.firstParam:]
+		if i+1 < len(b.statements) {
+			params = b.params[statement.firstParam:b.statements[i+1].firstParam]
+		}
+		if prepared[i] != nil {
+			pipeline.SendQueryStatement(prepared[i], params, allInBinary, allInBinary)
+		} else {
+			pipeline.SendQueryParams(statement.sql, params, nil, allInBinary, allInBinary)
+		}
+	}
+	err = pipeline.Sync()
+	for i := 0; i < len(b.statements) && err == nil; i++ {
+		err = b.statements[i].read(pipeline)
+	}
+	if ended := pipeline.Close(); err == nil { // the commit's own error comes last
+		err = ended
+	}
+	return err
+}
+
+// room sends nothing. It grows pgx's buffer in one step, where each array would otherwise copy it.
+type room struct {
+	pgproto3.FrontendMessage
+	bytes int
+}
+
+func (r room) Encode(buffer []byte) ([]byte, error) { return slices.Grow(buffer, r.bytes), nil }
+
+func (s bulkStatement) read(pipeline *pgconn.Pipeline) error {
+	results, err := pipeline.GetResults()
+	if err != nil {
+		return err
+	}
+	rows, ok := results.(*pgconn.ResultReader)
+	if !ok {
+		return errors.New("the server skipped a statement")
+	}
+	for s.eachRow != nil && rows.NextRow() {
+		s.eachRow(rows.Values())
+	}
+	tag, err := rows.Close()
+	if s.changed != nil {
+		*s.changed = int(tag.RowsAffected())
+	}
+	return err
+}
+
+func (b *bulk) recycle() {
+	if cap(b.buffer) <= maxPooledBytes {
+		clear(b.statements)
+		clear(b.params)
+		*b = bulk{statements: b.statements[:0], params: b.params[:0], buffer: b.buffer[:0]}
+		bulks.Put(b)
+	}
+}

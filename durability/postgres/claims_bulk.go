@@ -1,0 +1,195 @@
+package postgres
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/gulobus/gulo/dedup"
+)
+
+// ownedAndUnlocked passes over a row that anyone has locked or changed, without the cost of a lock.
+const ownedAndUnlocked = ` WHERE claims.slot = asked.slot AND claims.token = asked.token AND claims.state = 1 AND claims.xmax = '0'`
+
+var (
+	readClaims = forRows(`
+		SELECT id, token, state::int8, expires_at > now(), fingerprint, reply FROM {schema}.claims WHERE slot = ANY ($1::uuid[])`)
+
+	// insertClaims writes nothing for a key that has a claim.
+	insertClaims = forRows(`
+		INSERT INTO {schema}.claims (slot, id, token, state, at_most_once, window_span, claimed_at, expires_at, sweep_at,
+			tenant, caller, operation, client_key, fingerprint)
+		SELECT slot, id, token, 1, at_most_once, window_span, now(), now() + lease, now() + window_span,
+			tenant, caller, operation, client_key, fingerprint
+		FROM (
+			SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::interval[]), unnest($4::interval[]), unnest($5::bool[]),
+				unnest($6::text[]), unnest($7::text[]), unnest($8::text[]), unnest($9::text[]), unnest($10::bytea[]), unnest($11::bytea[])
+		) AS asked (slot, token, lease, window_span, at_most_once, tenant, caller, operation, client_key, fingerprint, id)
+		ON CONFLICT DO NOTHING`)
+
+	settleClaims = forRows(`
+		UPDATE {schema}.claims SET state = asked.state, reply = asked.reply, expires_at = now() + window_span
+		FROM (SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::bytea[]))
+			AS asked (slot, token, state, reply)` + ownedAndUnlocked)
+
+	releaseClaims = forRows(`
+		DELETE FROM {schema}.claims USING (SELECT unnest($1::uuid[]), unnest($2::int8[])) AS asked (slot, token)` + ownedAndUnlocked + `
+		RETURNING claims.slot, claims.token`)
+)
+
+// claimOrder says whether to read claims before inserting them. That is quicker
+// while most are repeats, and unlike an insert it does not wait for a locked row.
+type claimOrder struct {
+	mostlyRepeats atomic.Bool
+	lastBlocked   atomic.Pointer[time.Time]
+}
+
+const waryOfLocks = time.Minute
+
+func (o *claimOrder) readFirst() bool {
+	blocked := o.lastBlocked.Load()
+	return o.mostlyRepeats.Load() || (blocked != nil && time.Since(*blocked) < waryOfLocks)
+}
+
+// writeTogether answers the changes that nothing is in the way of, and leaves the others unanswered.
+func (s *Store) writeTogether(ctx context.Context, sorted []asked) error {
+	claims := only(sorted, dedup.ActionClaim)
+	absent, readFirst := claims, len(claims) > 0 && s.claimOrder.readFirst()
+	if readFirst {
+		var err error
+		if absent, err = s.answerRepeats(ctx, claims); err != nil {
+			return err
+		}
+	}
+	made, err := s.changeClaims(ctx, absent, only(sorted, dedup.ActionSettle), only(sorted, dedup.ActionRelease))
+	if err != nil {
+		if refusal := rejected(err); refusal != nil && refusal.Code == codeLockNotAvailable {
+			s.claimOrder.lastBlocked.Store(new(time.Now()))
+		}
+		return err
+	}
+	if len(claims) > 0 {
+		s.claimOrder.mostlyRepeats.Store(2*made < len(claims))
+	}
+	if made < len(absent) {
+		_, err = s.answerRepeats(ctx, absent) // the tokens tell which of them were made
+	}
+	return err
+}
+
+// answerRepeats answers the claims whose keys are certainly taken, and returns those that have no row.
+func (s *Store) answerRepeats(ctx context.Context, claims []asked) (absent []asked, err error) {
+	found := make([]bool, len(claims))
+	b := s.newBulk()
+	b.add(readClaims, len(claims), func(row [][]byte) {
+		id := dedup.ID(row[0])
+		i := find(claims, slotOf(&id))
+		found[i] = true
+		switch token, state, live := intOf(row[1]), dedup.State(intOf(row[2])), row[3][0] != 0; {
+		case !live || id != claims[i].ID:
+		case token == claims[i].Token && state == dedup.StateRunning:
+			claims[i].answer.Verdict = dedup.Applied
+		default:
+			*claims[i].answer = dedup.Answer{
+				Verdict: dedup.Refused, Record: dedup.Record{State: state, Fingerprint: bytes.Clone(row[4]), Reply: bytes.Clone(row[5])},
+			}
+		}
+	}, nil)
+	addSlots(b, claims)
+	if err := b.commit(ctx); err != nil {
+		return nil, err
+	}
+	for i, a := range claims {
+		if !found[i] {
+			absent = append(absent, a)
+		}
+	}
+	return absent, nil
+}
+
+// changeClaims returns how many of the claims it made.
+func (s *Store) changeClaims(ctx context.Context, claims, settlements, releases []asked) (made int, err error) {
+	if len(claims)+len(settlements)+len(releases) == 0 {
+		return 0, nil
+	}
+	// Inserts come first: they alone can wait for another batch, which then waits for no lock of this one.
+	b := s.newBulk()
+	if len(claims) > 0 {
+		b.add(insertClaims, len(claims), nil, &made)
+		addOwners(b, claims)
+		addSpans(b, claims, func(a *asked) time.Duration { return a.Lease })
+		addSpans(b, claims, func(a *asked) time.Duration { return a.Window })
+		addBools(b, claims, func(a *asked) bool { return a.AtMostOnce })
+		addTexts(b, claims, func(a *asked) string { return a.Label.Tenant })
+		addTexts(b, claims, func(a *asked) string { return a.Label.Caller })
+		addTexts(b, claims, func(a *asked) string { return a.Label.Operation })
+		addTexts(b, claims, func(a *asked) string { return a.Label.Key })
+		addBytes(b, claims, func(a *asked) []byte { return a.Fingerprint })
+		addBytes(b, claims, func(a *asked) []byte { return a.ID[:] })
+	}
+	var settled int
+	if len(settlements) > 0 {
+		b.add(settleClaims, len(settlements), nil, &settled)
+		addOwners(b, settlements)
+		addInts(b, settlements, func(a *asked) int64 { return int64(a.State) })
+		addBytes(b, settlements, func(a *asked) []byte { return a.Reply })
+	}
+	var released []asked
+	if len(releases) > 0 {
+		b.add(releaseClaims, len(releases), func(row [][]byte) {
+			i := find(releases, row[0])
+			for releases[i].Token != intOf(row[1]) {
+				i++
+			}
+			released = append(released, releases[i])
+		}, nil)
+		addOwners(b, releases)
+	}
+	if err := b.commit(ctx); err != nil {
+		return 0, err
+	}
+
+	// A claim or a settlement that is asked for again gets the same answer, so their counts are enough.
+	if made == len(claims) {
+		grant(claims)
+	}
+	if settled == len(settlements) {
+		grant(settlements)
+	}
+	grant(released)
+	return made, nil
+}
+
+func addSlots(b *bulk, changes []asked) {
+	addColumn(b, pgtype.UUIDOID, changes, func(to []byte, a *asked) []byte { return append(to, slotOf(&a.ID)...) })
+}
+
+func addOwners(b *bulk, changes []asked) {
+	addSlots(b, changes)
+	addInts(b, changes, func(a *asked) int64 { return a.Token })
+}
+
+func grant(changes []asked) {
+	for _, a := range changes {
+		a.answer.Verdict = dedup.Applied
+	}
+}
+
+// only returns the part of sorted that has an action.
+func only(sorted []asked, action dedup.Action) []asked {
+	byAction := func(a asked, action dedup.Action) int { return cmp.Compare(a.Action, action) }
+	from, _ := slices.BinarySearchFunc(sorted, action, byAction)
+	to, _ := slices.BinarySearchFunc(sorted, action+1, byAction)
+	return sorted[from:to]
+}
+
+// find returns the place of the first change with a slot, among those of one action.
+func find(sorted []asked, slot []byte) int {
+	i, _ := slices.BinarySearchFunc(sorted, slot, func(a asked, slot []byte) int { return bytes.Compare(slotOf(&a.ID), slot) })
+	return i
+}
