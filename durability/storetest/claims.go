@@ -34,6 +34,7 @@ var claimTests = map[string]func(claimSuite){
 	"the window counts from completion and needs no sweep":    claimSuite.window,
 	"a lapsed at-most-once claim is unknown for one window":   claimSuite.atMostOnce,
 	"a batch is answered by position":                         claimSuite.batch,
+	"new keys and repeats are told apart in any mixture":      claimSuite.mixtures,
 	"overlapping batches grant each key once":                 claimSuite.overlappingBatches,
 	"a sweep takes only claims that no longer answer":         claimSuite.sweep,
 	"an operator finds claims by the client's key":            claimSuite.find,
@@ -272,6 +273,29 @@ func (s claimSuite) batch() {
 		assert.Equal(s, want[i], answer.Verdict, "change %d", i)
 	}
 	assert.Empty(s, s.write())
+}
+
+// mixtures has each proportion follow the others, since a store may adapt to what it has seen.
+func (s claimSuite) mixtures() {
+	const size = 6
+	var taken []dedup.Change
+	for _, repeats := range []int{0, 1, 0, 5, 5, 1, 6, 0, 6, 3} {
+		var batch []dedup.Change
+		for _, original := range taken[:repeats] {
+			batch = append(batch, rival(original))
+		}
+		for len(batch) < size {
+			batch = append(batch, newClaim("k"))
+		}
+		for i, answer := range s.write(batch...) {
+			want := dedup.Applied
+			if i < repeats {
+				want = dedup.Refused
+			}
+			require.Equal(s, want, answer.Verdict, "claim %d of a batch with %d repeats", i, repeats)
+		}
+		taken = append(taken, batch[repeats:]...)
+	}
 }
 
 func (s claimSuite) overlappingBatches() {
