@@ -34,7 +34,7 @@ var claimTests = map[string]func(claimSuite){
 	"the window counts from completion and needs no sweep":    claimSuite.window,
 	"a lapsed at-most-once claim is unknown for one window":   claimSuite.atMostOnce,
 	"a batch is answered by position":                         claimSuite.batch,
-	"new keys and repeats are told apart in any mixture":      claimSuite.mixtures,
+	"new, lapsed and taken keys are told apart in a batch":    claimSuite.mixtures,
 	"overlapping batches grant each key once":                 claimSuite.overlappingBatches,
 	"a sweep takes only claims that no longer answer":         claimSuite.sweep,
 	"an operator finds claims by the client's key":            claimSuite.find,
@@ -277,13 +277,14 @@ func (s claimSuite) batch() {
 
 // mixtures has each proportion follow the others, since a store may adapt to what it has seen.
 func (s claimSuite) mixtures() {
-	const size = 6
+	const size = 8
 	var taken []dedup.Change
-	for _, repeats := range []int{0, 1, 0, 5, 5, 1, 6, 0, 6, 3} {
+	for _, repeats := range []int{0, 1, 0, 6, 6, 1, 7, 0, 3} {
 		var batch []dedup.Change
 		for _, original := range taken[:repeats] {
 			batch = append(batch, rival(original))
 		}
+		batch = append(batch, rival(s.lapsed("lapsed", false)))
 		for len(batch) < size {
 			batch = append(batch, newClaim("k"))
 		}
@@ -294,7 +295,10 @@ func (s claimSuite) mixtures() {
 			}
 			require.Equal(s, want, answer.Verdict, "claim %d of a batch with %d repeats", i, repeats)
 		}
-		taken = append(taken, batch[repeats:]...)
+		for _, granted := range batch[repeats:] {
+			s.expect(dedup.Applied, completion(granted))
+			taken = append(taken, granted)
+		}
 	}
 }
 
