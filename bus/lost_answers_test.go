@@ -3,6 +3,7 @@ package bus_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/durability/sqlite"
 	"github.com/gulobus/gulo/handlers"
 )
 
@@ -136,4 +138,43 @@ func TestAClaimThatArrivesAfterItsReleaseIsStillReleased(t *testing.T) {
 		receive(t, store.arrived)
 		requireReply(t, "1", b, "k")
 	})
+}
+
+// stumbling is a real SQLite store that fails the first claim made outside a transaction.
+type stumbling struct {
+	*sqlite.Store
+	stumbled, released atomic.Bool
+}
+
+func (s *stumbling) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedup.Answer, error) {
+	if changes[0].Action == dedup.ActionClaim && !s.InTransaction(ctx) && !s.stumbled.Swap(true) {
+		return nil, errors.New("the disk stumbled")
+	}
+	if slices.ContainsFunc(changes, func(c dedup.Change) bool { return c.Action == dedup.ActionRelease }) {
+		s.released.Store(true)
+	}
+	return s.Store.WriteClaims(ctx, changes)
+}
+
+func TestAKeptFailureOutlivesItsRollbackThoughTheStoreThenFailsOnce(t *testing.T) {
+	t.Parallel()
+	db := newSQLite(t)
+	store, declined := &stumbling{Store: db.openSQLite()}, errors.New("charged, and then declined")
+	b := db.newBus(bus.Options{Store: store})
+	var runs atomic.Int64
+	start(t, b,
+		handlers.Command(func(ctx context.Context, _ job) error {
+			return errors.Join(db.write(ctx, "outer"), b.Execute(ctx, charge{}, bus.Key("k")))
+		}, handlers.Transactional()),
+		handlers.Command(func(context.Context, charge) error {
+			runs.Add(1)
+			return dedup.Keep(declined)
+		}, handlers.Dedup(dedup.Deduplicated())))
+
+	require.ErrorIs(t, b.Execute(t.Context(), job{}), declined)
+	require.True(t, store.stumbled.Load())
+	require.Error(t, retried(func() error { return b.Execute(t.Context(), charge{}, bus.Key("k")) }))
+	assert.EqualValues(t, 1, runs.Load())
+	require.NoError(t, stop(b, patience))
+	assert.False(t, store.released.Load(), "a release could overtake the settlement")
 }

@@ -43,7 +43,7 @@ func TestStartListsEveryProblemAtOnce(t *testing.T) {
 	for _, problem := range []string{
 		"Durability.Lease is 1ns", "Durability.StoreTimeout is negative", `queue "misspelt" has options, but nothing uses it`,
 		`schedule "nightly": its expression "at night"`,
-		"handler jobs.run: it has a policy, but deduplication is off: set Durability.EnableMessageDeduplication",
+		"handler jobs.run: its policy needs deduplication, which takes both Durability.EnableMessageDeduplication and a store",
 		"handler jobs.run: it is registered twice", "unnamed has no name: give it a MessageName",
 		"handler cards.charge: it is transactional, but the bus has no SQL store", "handler cards.charge: its handlers.Authorize takes a",
 		"handler orders.placed/audit: handlers.Isolation needs handlers.Transactional", "a stream cannot be replayed",

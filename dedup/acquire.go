@@ -99,7 +99,7 @@ func (e *Engine) claimInStore(c *claim) (*Record, error) {
 		return nil, refusal.Unavailable(errOverloaded)
 	}
 	c.provisional = e.inTransaction(c)
-	answer, asked, err := e.write(c, c.change(ActionClaim))
+	answer, asked, err := e.write(c.Context, c.change(ActionClaim))
 	if _, coded := errors.AsType[*message.Error](err); coded {
 		return nil, err
 	}

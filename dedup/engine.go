@@ -99,11 +99,12 @@ func (e *Engine) Stop(ctx context.Context) error {
 	if stop == nil {
 		return nil
 	}
-	for e.inHand() > 0 && pause.For(ctx, 5*time.Millisecond) {
+	// A write whose caller has gone may yet make a claim that must be released.
+	for (e.inHand() > 0 || !e.writes.Idle()) && pause.For(ctx, 5*time.Millisecond) {
 	}
 	stop()
 	e.background.Wait()
-	e.backlog.flush(ctx)
+	e.backlog.flush(ctx, time.Now().Add(e.options.Lease)) // no recheck can wait
 	if n := e.inHand(); n > 0 {
 		return fmt.Errorf("stopped with %d claims unsettled: %w", n, ctx.Err())
 	}

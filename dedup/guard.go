@@ -82,7 +82,7 @@ func (g *Guard) problems(operation Operation, policy Policy) (problems []string)
 			problems = append(problems, fmt.Sprintf(format, args...))
 		}
 	}
-	check(g.engine == nil, "it has a policy, but deduplication is off: set Durability.EnableMessageDeduplication and configure a store")
+	check(g.engine == nil, "its policy needs deduplication, which takes both Durability.EnableMessageDeduplication and a store")
 	check(g.rules.Window < 0, "its window is %s: make it positive", g.rules.Window)
 	check(!httpguts.ValidHeaderFieldName(g.rules.Header), "%q cannot be the name of a header", g.rules.Header)
 	check(operation.Stream && g.rules.Kind == KindIdempotent, "a stream cannot be replayed: use dedup.Deduplicated instead of dedup.Idempotent")

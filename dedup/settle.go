@@ -2,20 +2,8 @@ package dedup
 
 import (
 	"context"
-	"slices"
-	"sync"
-	"time"
 
 	"github.com/gulobus/gulo/internal/held"
-	"github.com/gulobus/gulo/internal/pause"
-)
-
-const (
-	// maxLateReleases bounds memory in an outage. A release that is dropped only
-	// leaves its key to lapse with the lease.
-	maxLateReleases = 10_000
-	backlogBatch    = 64
-	firstRecheck    = 100 * time.Millisecond
 )
 
 // settle ends a claim, on a context that its caller cannot cancel. If the store
@@ -30,11 +18,13 @@ func (e *Engine) settle(c *claim, change Change) {
 			c.leaveTo(handling.Transaction(), change)
 			return
 		}
-	} else if c.provisional && change.Action == ActionSettle {
-		_, _, _ = e.write(ctx, c.change(ActionClaim)) // if this fails, the settlement is refused and says so
 	}
 
-	answer, _, err := e.write(ctx, change)
+	var answer Answer
+	err := e.restore(ctx, c, change)
+	if err == nil {
+		answer, _, err = e.write(ctx, change)
+	}
 	if err == nil && answer.Verdict != Busy {
 		e.settled(c, change, answer)
 		return
@@ -47,6 +37,24 @@ func (e *Engine) settle(c *claim, change Change) {
 	e.backlog.add(lateChange{change: change, claim: c})
 }
 
+// restore writes a claim again that a rollback may have erased, so that it can be
+// settled. It joins no batch, whose failure would release a key that has had its effect.
+func (e *Engine) restore(ctx context.Context, c *claim, change Change) error {
+	if change.Action != ActionSettle || !c.provisional {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, e.options.StoreTimeout)
+	defer cancel()
+	answers, err := e.writeBatch(ctx, []Change{c.change(ActionClaim)})
+	switch {
+	case err != nil:
+		return err
+	case answers[0].Verdict == Busy:
+		return errLocked
+	}
+	return answers[0].Err
+}
+
 func (e *Engine) settleAfter(transaction held.Handling, c *claim, change Change) {
 	transaction.AfterTransaction(func() { e.settle(c, change) })
 }
@@ -56,135 +64,4 @@ func (e *Engine) settled(c *claim, change Change, answer Answer) {
 		e.observer.Log.Warn("work finished after its claim was lost, so it may have run twice", "operation", c.guard.operation, "claim", c.id)
 	}
 	e.forget(c)
-}
-
-// backlog retries what the store did not take. A claim that awaits its
-// completion stays held and renewed, so its work is not run again meanwhile.
-type backlog struct {
-	engine *Engine
-	wake   chan struct{}
-
-	mu       sync.Mutex
-	items    []lateChange
-	releases int
-}
-
-type lateChange struct {
-	change Change
-	claim  *claim // nil for a release
-	since  time.Time
-	due    time.Time // zero unless it must wait for a recheck
-	// recheck is set for the release of a claim whose write may still be on its
-	// way, and could arrive second. It is the pause before a refused release is repeated.
-	recheck time.Duration
-}
-
-func newBacklog(e *Engine) *backlog {
-	return &backlog{engine: e, wake: make(chan struct{}, 1)}
-}
-
-func (b *backlog) add(item lateChange) {
-	item.since = time.Now()
-	b.keep(item)
-	select {
-	case b.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (b *backlog) keep(items ...lateChange) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, item := range items {
-		if item.claim == nil {
-			if b.releases == maxLateReleases {
-				continue
-			}
-			b.releases++
-		}
-		b.items = append(b.items, item)
-	}
-}
-
-func (b *backlog) run(ctx context.Context) {
-	longest := min(b.engine.options.Lease/10, 250*time.Millisecond)
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-b.wake:
-		}
-		for delay := time.Millisecond; !b.flush(ctx) && pause.For(ctx, delay); {
-			delay = min(2*delay, longest)
-		}
-	}
-}
-
-// flush tries all that is due once, and reports whether nothing is left.
-func (b *backlog) flush(ctx context.Context) bool {
-	b.mu.Lock()
-	items := b.items
-	b.items, b.releases = nil, 0
-	b.mu.Unlock()
-
-	drained, now := true, time.Now()
-	items = slices.DeleteFunc(items, func(item lateChange) bool {
-		early := item.due.After(now)
-		if early {
-			drained = false
-			b.keep(item)
-		}
-		return early
-	})
-
-	// Completions go first: they are what keeps work from running twice.
-	slices.SortStableFunc(items, func(x, y lateChange) int { return int(x.change.Action) - int(y.change.Action) })
-	for len(items) > 0 {
-		n := min(len(items), backlogBatch)
-		left, err := b.write(ctx, items[:n])
-		if err != nil {
-			b.keep(items...)
-			return false
-		}
-		b.keep(left...)
-		drained, items = drained && len(left) == 0, items[n:]
-	}
-	return drained
-}
-
-// write returns the items that need another try.
-func (b *backlog) write(ctx context.Context, items []lateChange) (left []lateChange, err error) {
-	changes := make([]Change, len(items))
-	for i, item := range items {
-		changes[i] = item.change
-	}
-	ctx, cancel := context.WithTimeout(ctx, b.engine.options.StoreTimeout)
-	defer cancel()
-	answers, err := b.engine.writeBatch(ctx, changes)
-	if err != nil {
-		return nil, err
-	}
-	for i, item := range items {
-		switch answer := answers[i]; {
-		case answer.Verdict == Refused && item.recheck > 0 && item.recheck < b.engine.options.Lease:
-			item.due, item.recheck = time.Now().Add(item.recheck), 4*item.recheck
-			left = append(left, item)
-		case answer.Err == nil && answer.Verdict != Busy:
-			if item.claim != nil {
-				b.engine.settled(item.claim, item.change, answer)
-			}
-		case item.claim == nil:
-			if time.Since(item.since) < b.engine.options.Lease {
-				left = append(left, item)
-			}
-		case time.Since(item.since) >= item.claim.guard.rules.Window:
-			b.engine.forget(item.claim) // the key would have expired by now
-		default:
-			if answer.Err != nil && item.change.State == StateReplied {
-				item.change = item.claim.settlement(StateDone, nil) // the reply may be what the store refuses
-			}
-			left = append(left, item)
-		}
-	}
-	return left, nil
 }

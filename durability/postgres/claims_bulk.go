@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -76,8 +77,12 @@ func (s *Store) writeTogether(ctx context.Context, sorted []asked) error {
 	if len(claims) > 0 {
 		s.claimOrder.mostlyRepeats.Store(2*made < len(claims))
 	}
-	if made < len(absent) {
-		_, err = s.answerRepeats(ctx, absent) // the tokens tell which of them were made
+	if made == len(absent) {
+		return nil
+	}
+	// The tokens tell which of them were made. Without that, none can be answered as unwritten.
+	if _, err = s.answerRepeats(ctx, absent); err != nil && made > 0 {
+		return errors.New("claims were made, but could not be read back: " + err.Error())
 	}
 	return err
 }

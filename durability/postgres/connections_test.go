@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"context"
 	"crypto/rand"
+	"strings"
 	"testing"
 	"time"
 
@@ -106,4 +107,36 @@ func TestAClaimNeverAnswersForAnotherIDThatSharesItsSlot(t *testing.T) {
 	released, err := store.ForceClaim(t.Context(), second.ID, dedup.ActionRelease)
 	require.NoError(t, err)
 	assert.False(t, released)
+}
+
+func TestAClaimThatWasWrittenIsNeverAnsweredAsBusy(t *testing.T) {
+	options := fresh(t)
+	store, repeat, schema := prepared(t, options), newClaim(1), pgx.Identifier{options.Schema}.Sanitize()
+	write(t, store, repeat)
+	repeat.Token++
+
+	// The insert lasts until a lock on the table has queued behind it, which then keeps out all that follows.
+	_, err := store.Pool().Exec(t.Context(), strings.ReplaceAll(`
+		CREATE FUNCTION {schema}.linger() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			WHILE NOT EXISTS (SELECT FROM pg_locks WHERE relation = TG_RELID AND NOT granted) LOOP PERFORM pg_sleep(0.001); END LOOP;
+			RETURN NULL;
+		END $$;
+		CREATE TRIGGER linger AFTER INSERT ON {schema}.claims EXECUTE FUNCTION {schema}.linger()`, "{schema}", schema))
+	require.NoError(t, err)
+	ended := make(chan error, 1)
+	go func() {
+		_, err := store.WriteClaims(t.Context(), []dedup.Change{repeat, newClaim(3)})
+		ended <- err
+	}()
+	require.NoError(t, pgx.BeginFunc(t.Context(), store.Pool(), func(tx pgx.Tx) (err error) {
+		for inserting := false; !inserting && err == nil; {
+			err = tx.QueryRow(t.Context(), `SELECT EXISTS (SELECT FROM pg_locks WHERE relation = $1::text::regclass AND mode = 'RowExclusiveLock'
+				AND pid IN (SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep')) FROM pg_stat_clear_snapshot()`, schema+".claims").Scan(&inserting)
+		}
+		if err == nil {
+			_, err = tx.Exec(t.Context(), `LOCK `+schema+`.claims`)
+			assert.ErrorContains(t, <-ended, "claims were made")
+		}
+		return err
+	}))
 }

@@ -88,6 +88,13 @@ func New[Request, Result any](config Config[Request, Result]) *Batcher[Request, 
 // Waiting returns how many requests wait for a write to start.
 func (b *Batcher[Request, Result]) Waiting() int { return int(b.waiting.Load()) }
 
+// Idle reports whether no write is under way or waiting.
+func (b *Batcher[Request, Result]) Idle() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.lanes == 0
+}
+
 // Do returns the result of request, or the error of its write, ctx or the time limit.
 func (b *Batcher[Request, Result]) Do(ctx context.Context, request Request) (result Result, err error) {
 	g, position := b.join(request)
