@@ -1,5 +1,5 @@
-// Package bustest gives tests a real bus on a temporary SQLite file, and waits
-// for what an action causes, so that they need no sleeps.
+// Package bustest gives tests a real bus, on a temporary SQLite file or a store of
+// their own, and waits for what an action causes, so that they need no sleeps.
 package bustest
 
 import (
@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/bus"
-	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/sqlite"
 	"github.com/gulobus/gulo/handlers"
 	"github.com/gulobus/gulo/internal/port"
@@ -24,27 +23,35 @@ const patience = 30 * time.Second
 // Bus is a started bus, which stops when the test ends. Give its Bus field to bus.Invoke.
 type Bus struct {
 	*bus.Bus
-	// Store is the bus's own. Make the application's tables through its DB.
+	// Store is the temporary file, or nil if the options named a store. Make the application's tables through its DB.
 	Store *sqlite.Store
 
-	t testing.TB
-	// inHand counts the deliveries that were fetched, and whose end has not been told.
-	inHand atomic.Int64
-	told   chan struct{}
+	t       testing.TB
+	watched *watchedStore
+	// events counts what the bus has told.
+	events atomic.Int64
 	report atomic.Pointer[recorder]
 }
 
 // New starts a bus with the handlers that setup returns. setup may also make
 // tables and attach transports. Deduplication is on, every queue is stored and
 // worked, the log goes to the test's output, and a failure that no rule matches is retried without a pause.
+//
+// Handlers that call postgres.Tx need options.Store. No other bus may use that
+// store's schema meanwhile, and closing it is left to the test.
 func New(t testing.TB, options bus.Options, setup func(*Bus) handlers.Set) *Bus {
 	t.Helper()
-	store, err := sqlite.Open(sqlite.Options{Path: filepath.Join(t.TempDir(), "bus.db")})
-	if err != nil {
-		t.Fatal(err)
+	b := &Bus{t: t}
+	if options.Store == nil {
+		var err error
+		if b.Store, err = sqlite.Open(sqlite.Options{Path: filepath.Join(t.TempDir(), "bus.db")}); err != nil {
+			t.Fatal(err)
+		}
+		b.atCleanup(b.Store.Close)
+		options.Store = b.Store
 	}
-	b := &Bus{Store: store, t: t, told: make(chan struct{}, 1)}
-	options.Store = countingStore{store, &b.inHand}
+	b.watched = &watchedStore{Store: options.Store, changed: make(chan struct{}, 1)}
+	options.Store = b.watched
 	options.Durability.EnableMessageDeduplication = true
 	options.Retry = append(slices.Clone(options.Retry), handlers.RetryRule{Delay: time.Millisecond, MaxDelay: time.Millisecond})
 	options.Queues = maps.Clone(options.Queues)
@@ -57,7 +64,7 @@ func New(t testing.TB, options bus.Options, setup func(*Bus) handlers.Set) *Bus 
 	}
 	b.Bus = bus.New(options)
 	port.Of(b.Bus).Watch(b.hear)
-	t.Cleanup(b.close)
+	b.atCleanup(b.Stop)
 
 	b.Register(setup(b)...)
 	if err := b.Start(t.Context()); err != nil {
@@ -66,24 +73,12 @@ func New(t testing.TB, options bus.Options, setup func(*Bus) handlers.Set) *Bus 
 	return b
 }
 
-func (b *Bus) close() {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	for _, stop := range []func(context.Context) error{b.Stop, b.Store.Close} {
+func (b *Bus) atCleanup(stop func(context.Context) error) {
+	b.t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		defer cancel()
 		if err := stop(ctx); err != nil {
 			b.t.Error(err)
 		}
-	}
-}
-
-// countingStore sees every delivery start, also of messages that a broker or the test's own transaction stored.
-type countingStore struct {
-	*sqlite.Store
-	inHand *atomic.Int64
-}
-
-func (s countingStore) Fetch(ctx context.Context, queue string, limit int, lease time.Duration) ([]durability.Delivery, error) {
-	fetched, err := s.Store.Fetch(ctx, queue, limit, lease)
-	s.inHand.Add(int64(len(fetched)))
-	return fetched, err
+	})
 }

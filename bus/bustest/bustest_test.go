@@ -13,7 +13,9 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/bus/bustest"
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testenv"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -77,7 +79,36 @@ func TestTrackWaitsForMessagesOfTheTestsOwnTransaction(t *testing.T) {
 }
 
 func TestTrackLeavesWhatWaitsBehindAScheduledMessage(t *testing.T) {
-	b := bustest.New(t, bus.Options{}, func(b *bustest.Bus) handlers.Set { return orderHandlers(b.Bus) })
+	t.Run("on its own file", func(t *testing.T) { leavesWhatWaits(t, bus.Options{}) })
+	t.Run("on PostgreSQL", func(t *testing.T) { leavesWhatWaits(t, bus.Options{Store: openPostgres(t)}) })
+}
+
+func openPostgres(t *testing.T) *postgres.Store {
+	url, schema := testenv.PostgresSchema(t)
+	store, err := postgres.Open(postgres.Options{URL: url, Schema: schema})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, store.Close(context.Background())) })
+	return store
+}
+
+func TestHandlersGetTransactionsOfTheTestsOwnStore(t *testing.T) {
+	b := bustest.New(t, bus.Options{Store: openPostgres(t)}, func(*bustest.Bus) handlers.Set {
+		return handlers.Set{handlers.Command(func(ctx context.Context, _ PlaceOrder) error {
+			_, err := postgres.Tx(ctx)
+			return err
+		}, handlers.Transactional())}
+	})
+	for delay := range 20 {
+		report := b.Track(func(ctx context.Context) error {
+			return b.Send(ctx, PlaceOrder{}, bus.Delay(time.Duration(delay)*time.Millisecond))
+		})
+		require.NoError(t, report.Err)
+		require.Len(t, report.Handled, 1)
+	}
+}
+
+func leavesWhatWaits(t *testing.T, options bus.Options) {
+	b := bustest.New(t, options, func(b *bustest.Bus) handlers.Set { return orderHandlers(b.Bus) })
 	report := b.Track(func(ctx context.Context) error {
 		return errors.Join(b.Execute(ctx, PlaceOrder{SKU: "tea"}, bus.Key("k")), b.Publish(ctx, OrderPlaced{}, bus.Group("tea")))
 	})

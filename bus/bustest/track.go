@@ -62,11 +62,11 @@ func (b *Bus) Track(action func(context.Context) error) Report {
 	err := action(b.t.Context())
 	port.Of(b.Bus).Wake()
 
-	for giveUp := time.After(patience); !b.idle(); {
+	for giveUp, quiet := time.After(patience), new(lull); !b.idle(quiet); {
 		select {
-		case <-b.told:
+		case <-b.watched.changed:
 		case <-giveUp:
-			b.t.Fatalf("bustest: the bus is still busy after %s, with %d messages in hand", patience, b.inHand.Load())
+			b.t.Fatalf("bustest: the bus is still busy after %s, with %d messages in hand", patience, b.watched.inHand.Load())
 		}
 	}
 	r.mu.Lock()
@@ -81,29 +81,15 @@ func (b *Bus) RunScheduled() Report {
 	return b.Track(port.Of(b.Bus).RunScheduled)
 }
 
-// idle asks the store first: a message that has left it is in hand until its end is told.
-func (b *Bus) idle() bool {
-	b.t.Helper()
-	var waiting bool
-	err := b.Store.DB().QueryRowContext(b.t.Context(), `SELECT EXISTS (SELECT 1 FROM gulo_envelopes WHERE NOT blocked AND due_at <= ?)`,
-		time.Now().Add(horizon).UnixMicro()).Scan(&waiting)
-	if err != nil {
-		b.t.Fatal(err)
-	}
-	return !waiting && b.inHand.Load() == 0
-}
-
 func (b *Bus) hear(event port.Event) {
 	if r := b.report.Load(); r != nil {
 		r.record(event)
 	}
+	b.events.Add(1)
 	if event.Kind != port.Queued && event.Kind != port.Unheard && event.Kind != port.Canceled {
-		b.inHand.Add(-1)
+		b.watched.inHand.Add(-1)
 	}
-	select {
-	case b.told <- struct{}{}:
-	default:
-	}
+	b.watched.signal()
 }
 
 type recorder struct {

@@ -71,7 +71,11 @@ func sendReceipt(ctx context.Context, made Payment) error {
 	return nil
 }
 
+// snippet:start caller
+
 // callerOf is for demonstration only: it believes a header. A real service verifies a token here.
 func callerOf(r *http.Request) (message.Caller, error) {
 	return message.Caller{ID: r.Header.Get("X-User")}, nil
 }
+
+// snippet:end

@@ -43,27 +43,35 @@ func (r Retrier) DialOptions(own ...grpc.DialOption) []grpc.DialOption {
 }
 
 type (
-	keyOption struct {
-		grpc.EmptyCallOption
-		key string
-	}
+	// Credentials are the one way for a call option to add metadata without an interceptor.
+	keyOption      struct{ grpc.PerRPCCredsCallOption }
+	keyCredentials string
 	replayedOption struct {
 		grpc.EmptyCallOption
 		replayed *bool
 	}
 )
 
-// Key gives a call through a [Retrier] its key, which must be printable ASCII.
-// Use one that outlives the process where the caller itself may be run again.
-func Key(key string) grpc.CallOption { return keyOption{key: key} }
+func (k keyCredentials) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{dedup.DefaultHeader: string(k)}, nil
+}
+
+func (keyCredentials) RequireTransportSecurity() bool { return false }
+
+// Key gives a call its key, which must be printable ASCII. Use one that outlives
+// the process where the caller itself may be run again. Without a [Retrier], it
+// travels as "idempotency-key", and cannot be combined with the call option grpc.PerRPCCredentials.
+func Key(key string) grpc.CallOption {
+	return keyOption{grpc.PerRPCCredsCallOption{Creds: keyCredentials(key)}}
+}
 
 // Replayed sets *replayed to whether a call through a [Retrier] got a stored reply.
 func Replayed(replayed *bool) grpc.CallOption { return replayedOption{replayed: replayed} }
 
-// withKey also reports whether the method is guarded.
-func (r Retrier) withKey(ctx context.Context, method string, options []grpc.CallOption) (context.Context, bool) {
+// withKey moves the key from the options to the metadata, and reports whether the method is guarded.
+func (r Retrier) withKey(ctx context.Context, method string, options []grpc.CallOption) (_ context.Context, rest []grpc.CallOption, guarded bool) {
 	service, _ := splitName(method)
-	guarded := slices.Contains(r.Guarded, method) || slices.Contains(r.Guarded, service)
+	guarded = slices.Contains(r.Guarded, method) || slices.Contains(r.Guarded, service)
 	outgoing, _ := metadata.FromOutgoingContext(ctx)
 	var keys []string
 	if guarded && len(outgoing[r.Header]) == 0 {
@@ -71,19 +79,21 @@ func (r Retrier) withKey(ctx context.Context, method string, options []grpc.Call
 	}
 	for _, option := range options {
 		if given, ok := option.(keyOption); ok {
-			keys = []string{given.key}
+			keys = []string{string(given.Creds.(keyCredentials))}
+		} else {
+			rest = append(rest, option)
 		}
 	}
 	if keys == nil {
-		return ctx, guarded
+		return ctx, rest, guarded
 	}
 	outgoing = outgoing.Copy()
 	outgoing[r.Header] = keys
-	return metadata.NewOutgoingContext(ctx, outgoing), guarded
+	return metadata.NewOutgoingContext(ctx, outgoing), rest, guarded
 }
 
 func (r Retrier) unary(ctx context.Context, method string, request, response any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-	ctx, guarded := r.withKey(ctx, method, options)
+	ctx, options, guarded := r.withKey(ctx, method, options)
 	for pacer := retry.NewPacer(ctx, r.Patience); ; {
 		var trailer metadata.MD
 		err := clientErrorOf(invoke(ctx, method, request, response, conn, append(slices.Clip(options), grpc.Trailer(&trailer))...))
@@ -106,7 +116,7 @@ func mayPass(failure *message.Error) bool {
 }
 
 func (r Retrier) stream(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	ctx, _ = r.withKey(ctx, method, options)
+	ctx, options, _ = r.withKey(ctx, method, options)
 	stream, err := open(ctx, desc, conn, method, options...)
 	if err != nil {
 		return nil, clientErrorOf(err)

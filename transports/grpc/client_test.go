@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -62,4 +63,19 @@ func TestTheRetrierWaitsAsAskedAndStopsAtTheDeadline(t *testing.T) {
 	_, err = e.call(ctx, "Unary", "ok", gulogrpc.Key("k"))
 	require.ErrorIs(t, err, dedup.ErrDuplicate)
 	require.NoError(t, testbus.Receive(t, first))
+}
+
+func TestAKeyTravelsWithoutARetrier(t *testing.T) {
+	script := testbus.NewScript()
+	addr, err := styles["proto-first"].serve(t, testbus.New(t, bus.Options{}), script.Do, policies{echoService: dedup.Deduplicated(dedup.Optional())})
+	require.NoError(t, err)
+	conn, err := grpc.NewClient(addr, plainText)
+	require.NoError(t, err)
+	defer conn.Close()
+	for _, shape := range []string{"Unary", "ServerStream"} {
+		for _, want := range []codes.Code{codes.OK, codes.AlreadyExists} {
+			_, err := echo{Script: script, conn: conn}.call(as(t.Context(), "ann"), shape, "ok", gulogrpc.Key("k"))
+			assert.Equal(t, want, status.Code(err), shape)
+		}
+	}
 }

@@ -24,7 +24,10 @@ func Module(options Options) fx.Option {
 
 // Endpoints adds endpoints to [Module]'s transport. Any number of modules may do so.
 func Endpoints(endpoints ...Endpoint) fx.Option {
-	return fx.Provide(fx.Annotated{Group: "gulo.nats.endpoints", Target: func() []Endpoint { return endpoints }})
+	return fx.Options(
+		fx.Provide(fx.Annotated{Group: "gulo.nats.endpoints", Target: func() []Endpoint { return endpoints }}),
+		fx.Invoke(func(*Transport) {}), // without Module, they would be ignored
+	)
 }
 
 type provided struct {

@@ -7,6 +7,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/fx"
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
@@ -64,4 +65,9 @@ func TestStartUpNamesEveryProblem(t *testing.T) {
 	for _, want := range []string{"exactly one of URL", "wildcard", `"a.b" cannot hold`, "stray", "stream JOBS covers the subject", "gulonats.Trusted()"} {
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestEndpointsWithoutTheModuleFailTheStart(t *testing.T) {
+	app := fx.New(bus.Module(bus.Options{}), gulonats.Endpoints(gulonats.Route[finished]("jobs.finished")), fx.NopLogger)
+	assert.ErrorContains(t, app.Err(), "gulonats.Transport")
 }
