@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"regexp"
-	"slices"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
@@ -98,7 +97,7 @@ func (b *bulk) run(ctx context.Context, conn *pgx.Conn) (err error) {
 		}
 	}
 	pipeline := conn.PgConn().StartPipeline(ctx)
-	conn.PgConn().Frontend().Send(room{bytes: len(b.buffer) + framingBytes})
+	makeRoom(conn.PgConn(), len(b.buffer)+framingBytes)
 	for i, statement := range b.statements {
 		params := b.params[statement.firstParam:]
 		if i+1 < len(b.statements) {
@@ -120,13 +119,25 @@ func (b *bulk) run(ctx context.Context, conn *pgx.Conn) (err error) {
 	return err
 }
 
-// room sends nothing. It grows pgx's buffer in one step, where each array would otherwise copy it.
+// room is a message that sends nothing. It lends pgx a connection's own buffer, where pgx would grow a new one for each batch.
 type room struct {
 	pgproto3.FrontendMessage
-	bytes int
+	buffer []byte
 }
 
-func (r room) Encode(buffer []byte) ([]byte, error) { return slices.Grow(buffer, r.bytes), nil }
+func (r *room) Encode(unsent []byte) ([]byte, error) { return append(r.buffer, unsent...), nil }
+
+const roomKey = "gulo.room"
+
+func makeRoom(conn *pgconn.PgConn, bytes int) {
+	r, _ := conn.CustomData()[roomKey].(*room)
+	if r == nil || cap(r.buffer) < bytes {
+		if r = (&room{buffer: make([]byte, 0, bytes+bytes/4)}); bytes <= maxPooledBytes {
+			conn.CustomData()[roomKey] = r
+		}
+	}
+	conn.Frontend().Send(r)
+}
 
 func (s bulkStatement) read(pipeline *pgconn.Pipeline) error {
 	results, err := pipeline.GetResults()
