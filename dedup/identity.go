@@ -19,8 +19,13 @@ type ID [keyPrefixSize + sha256.Size]byte
 // KeyPrefix returns the bytes that begin the ID of every claim made with key.
 // They let a store find a key through its primary index, with no second index to write.
 func KeyPrefix(key string) []byte {
-	sum := sha256.Sum256([]byte(key))
+	sum := hashKey(key)
 	return sum[:keyPrefixSize]
+}
+
+func hashKey(key string) [sha256.Size]byte {
+	var short [64]byte // keeps most keys off the heap
+	return sha256.Sum256(append(short[:0], key...))
 }
 
 // String returns the ID in hexadecimal.
@@ -40,8 +45,7 @@ func (id *ID) UnmarshalText(text []byte) error {
 }
 
 func identify(caller message.Caller, operation, key string, fingerprint []byte) (id ID) {
-	var short [64]byte // keeps most keys off the heap
-	prefix := sha256.Sum256(append(short[:0], key...))
+	prefix := hashKey(key)
 	sum := hashParts(caller.Tenant, caller.ID, operation, key, string(fingerprint))
 	copy(id[:keyPrefixSize], prefix[:])
 	copy(id[keyPrefixSize:], sum[:])

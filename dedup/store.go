@@ -15,7 +15,8 @@ type Store interface {
 	// WriteClaims applies each change atomically, in any order, and returns one
 	// answer for each, by position, once they are durable. A batch holds at most
 	// one ActionClaim for an ID. Rather than wait long for a lock, it answers
-	// Busy. After an error, any of the changes may have been applied.
+	// Busy. After an error, any of the changes may have been applied. It must
+	// return once ctx ends, and must not keep the slice, which is used again.
 	WriteClaims(ctx context.Context, changes []Change) ([]Answer, error)
 
 	// SweepClaims deletes up to limit claims that no longer answer for their

@@ -58,6 +58,7 @@ type Queues interface {
 
 	// Settle ends deliveries, and reports by position whether each receipt's
 	// token still held the entry. Where it did not, nothing changes.
+	// It must not keep the slice, which is used again.
 	Settle(ctx context.Context, settlements []Settlement) ([]bool, error)
 
 	// Cancel deletes the entries with a ticket that no worker holds, and returns how many.

@@ -81,6 +81,11 @@ func (s *Store) PrepareClaims(ctx context.Context) error { return s.prepare(ctx,
 
 // prepare only reads a schema that is up to date, so that takes no right to change it.
 func (s *Store) prepare(ctx context.Context, part durability.Part) error {
+	pool, err := pgxpool.NewWithConfig(ctx, s.untuned.Copy()) // it connects only if there is something to migrate
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
 	for {
 		applied, err := s.version(ctx, part)
 		switch {
@@ -89,7 +94,7 @@ func (s *Store) prepare(ctx context.Context, part durability.Part) error {
 		case s.options.DisableMigrations:
 			return migrations.Disabled(part, string(s.schema), applied)
 		}
-		if err := s.migrateUnlessLocked(ctx, part); err != nil {
+		if err := s.migrateUnlessLocked(ctx, pool, part); err != nil {
 			return fmt.Errorf("migrate the %s schema in %q: %w", part, s.schema, err)
 		}
 	}
@@ -97,14 +102,9 @@ func (s *Store) prepare(ctx context.Context, part durability.Part) error {
 
 // migrateUnlessLocked holds its lock in a transaction, which a pooler keeps
 // whole. It does not wait for the lock, since waiters could take all of a pooler's connections.
-func (s *Store) migrateUnlessLocked(ctx context.Context, part durability.Part) error {
-	pool, err := pgxpool.NewWithConfig(ctx, s.untuned.Copy())
-	if err != nil {
-		return err
-	}
-	defer pool.Close()
+func (s *Store) migrateUnlessLocked(ctx context.Context, pool *pgxpool.Pool, part durability.Part) error {
 	var locked bool
-	err = pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+	err := pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		err := tx.QueryRow(ctx, `SELECT pg_try_advisory_xact_lock(hashtextextended('gulo migration ' || $1, 0))`, string(s.schema)).Scan(&locked)
 		if err != nil || !locked {
 			return err

@@ -107,7 +107,7 @@ func (s *Store) Enqueue(ctx context.Context, entries []durability.Entry) error {
 	}
 	var err error
 	if allPlain(entries) {
-		err = s.enqueuePlain(ctx, entries)
+		err = s.insertPlain(ctx, entries)
 	} else {
 		template, args := enqueueStatement(entries)
 		_, err = s.change(ctx, template, args...)
@@ -118,7 +118,7 @@ func (s *Store) Enqueue(ctx context.Context, entries []durability.Entry) error {
 	return err
 }
 
-func (s *Store) enqueuePlain(ctx context.Context, entries []entry) error {
+func (s *Store) insertPlain(ctx context.Context, entries []entry) error {
 	b := s.newBulk()
 	b.waitLongerForLocks()
 	b.add(enqueueInBulk, len(entries), nil, nil)
