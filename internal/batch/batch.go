@@ -126,9 +126,11 @@ func (b *Batcher[Request, Result]) Do(ctx context.Context, request Request) (res
 
 // join returns no group, and takes a lane for the caller, if nothing else is going on.
 func (b *Batcher[Request, Result]) join(request Request) (g *group[Request, Result], position int) {
+	b.waiting.Add(1) // first, since a crowd can gather at the lock
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.lanes == 0 {
+		b.waiting.Add(-1)
 		b.lanes, b.writing = 1, 1
 		return nil, 0
 	}
@@ -144,7 +146,6 @@ func (b *Batcher[Request, Result]) join(request Request) (g *group[Request, Resu
 	if b.config.Bytes != nil {
 		g.bytes += b.config.Bytes(request)
 	}
-	b.waiting.Add(1)
 	b.startLane()
 	return g, position
 }

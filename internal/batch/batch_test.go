@@ -172,3 +172,25 @@ func TestExactlyTheRequestsWrittenButUnansweredAreUnknown(t *testing.T) {
 		})
 	}
 }
+
+// Callers bound their number by Waiting, so it must count those who are still at the batcher's lock.
+func TestCallersCountAsWaitingBeforeTheyHaveJoinedAGroup(t *testing.T) {
+	const callers = 20
+	open := make(chan struct{})
+	b := batch.New(batch.Config[int, int]{
+		Lanes: 1, Timeout: time.Hour,
+		Write: func(_ context.Context, requests []int) ([]int, error) { <-open; return make([]int, len(requests)), nil },
+		Bytes: func(int) int { <-open; return 0 }, // it is called under the lock
+	})
+	var calls sync.WaitGroup
+	for request := range callers {
+		calls.Go(func() {
+			_, err := b.Do(t.Context(), request)
+			assert.NoError(t, err)
+		})
+	}
+	assert.Eventually(t, func() bool { return b.Waiting() == callers-1 }, 10*time.Second, time.Millisecond)
+	close(open)
+	calls.Wait()
+	assert.Zero(t, b.Waiting())
+}
