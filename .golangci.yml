@@ -205,7 +205,7 @@ linters:
           deny:
             - { pkg: github.com/gulobus/gulo/cmd, desc: imports point down }
             - { pkg: github.com/gulobus/gulo/samples, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/internal/testenv, desc: it is for tests }
+            - { pkg: github.com/gulobus/gulo/internal/testkit/testenv, desc: it is for tests }
 
 issues:
   max-issues-per-linter: 0

@@ -1,12 +1,11 @@
 PKGS ?= ./...
 
-# Modules with Go code of their own. The tools module only pins versions.
-MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
+MODULES := . bench tools
 # With -race, golangci-lint and vet reuse the packages that the tests compiled.
 GOLANGCI_LINT := GOFLAGS="$(GOFLAGS) -race" $(CURDIR)/bin/golangci-lint run --allow-serial-runners --config $(CURDIR)/.golangci.yml
 GENERATORS := bin/buf bin/protoc-gen-go bin/protoc-gen-go-grpc
 
-.PHONY: test lint lint-format lint-vet lint-modules lint-stubs lint-snippets lint-go generate
+.PHONY: test lint lint-format lint-vet lint-modules lint-stubs lint-snippets lint-go generate snippets
 
 test:
 	scripts/with-servers go test -race $(PKGS)
@@ -21,13 +20,20 @@ lint-vet:
 	for module in $(MODULES); do go -C $$module vet -race ./... || exit; done
 
 lint-modules:
-	for module in $(MODULES) tools; do go -C $$module mod tidy -diff || exit; done
+	for module in $(MODULES); do go -C $$module mod tidy -diff || exit; done
 
 lint-stubs: $(GENERATORS)
 	scripts/generate -check
 
-lint-snippets:
-	go run ./internal/snippets -check
+lint-snippets: bin/snippets
+	go -C tools test ./snippets
+	bin/snippets -check
+
+snippets: bin/snippets
+	bin/snippets $(PAGES)
+
+bin/snippets: $(wildcard tools/snippets/*.go)
+	go -C tools build -o ../$@ ./snippets
 
 lint-go: bin/golangci-lint
 	$(GOLANGCI_LINT) $(PKGS)

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/bench/internal/measure"
-	"github.com/gulobus/gulo/bench/internal/systems"
+	"github.com/gulobus/gulo/bench/test/systems"
 )
 
 func scenarios(o options) []scenario {

@@ -23,7 +23,7 @@ import (
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/durability/redis"
 	"github.com/gulobus/gulo/durability/sqlite"
-	"github.com/gulobus/gulo/internal/testenv"
+	"github.com/gulobus/gulo/internal/testkit/testenv"
 	"github.com/gulobus/gulo/message"
 )
 

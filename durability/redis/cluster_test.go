@@ -9,7 +9,7 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability/redis"
-	"github.com/gulobus/gulo/internal/testenv"
+	"github.com/gulobus/gulo/internal/testkit/testenv"
 )
 
 // These share one cluster, which is slow to form, and change it in turn.

@@ -7,7 +7,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability/redis"
 	"github.com/gulobus/gulo/durability/storetest"
-	"github.com/gulobus/gulo/internal/testenv"
+	"github.com/gulobus/gulo/internal/testkit/testenv"
 )
 
 func TestConformance(t *testing.T) {

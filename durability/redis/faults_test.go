@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gulobus/gulo/dedup"
-	"github.com/gulobus/gulo/internal/testenv"
+	"github.com/gulobus/gulo/internal/testkit/testenv"
 )
 
 func indexKey(key string) string { return "gulo:{" + hex.EncodeToString(dedup.KeyPrefix(key)) + "}" }

@@ -16,7 +16,7 @@ import (
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/redis"
 	"github.com/gulobus/gulo/handlers"
-	"github.com/gulobus/gulo/internal/testenv"
+	"github.com/gulobus/gulo/internal/testkit/testenv"
 )
 
 func TestOpenNamesWhatIsWrongWithItsOptions(t *testing.T) {

@@ -26,7 +26,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/gulobus/gulo/dedup"
-	"github.com/gulobus/gulo/internal/testenv"
+	"github.com/gulobus/gulo/internal/testkit/testenv"
 	ordersv1 "github.com/gulobus/gulo/samples/orders/api/orders/v1"
 	gulogrpc "github.com/gulobus/gulo/transports/grpc"
 	"github.com/gulobus/gulo/transports/nats/natsserver"

@@ -13,8 +13,8 @@ import (
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
-	"github.com/gulobus/gulo/internal/testbus"
-	"github.com/gulobus/gulo/internal/testenv"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
+	"github.com/gulobus/gulo/internal/testkit/testenv"
 	gulogrpc "github.com/gulobus/gulo/transports/grpc"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/sqlite"
 	"github.com/gulobus/gulo/handlers"
-	testv1 "github.com/gulobus/gulo/internal/testproto/v1"
+	testv1 "github.com/gulobus/gulo/internal/testkit/testproto/v1"
 	gulogrpc "github.com/gulobus/gulo/transports/grpc"
 )
 

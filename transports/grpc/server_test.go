@@ -23,8 +23,8 @@ import (
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
-	"github.com/gulobus/gulo/internal/testbus"
-	testv1 "github.com/gulobus/gulo/internal/testproto/v1"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
+	testv1 "github.com/gulobus/gulo/internal/testkit/testproto/v1"
 	"github.com/gulobus/gulo/message"
 	gulogrpc "github.com/gulobus/gulo/transports/grpc"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
-	"github.com/gulobus/gulo/internal/testbus"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 )
 
 const keyHeader = "Idempotency-Key"

@@ -20,8 +20,8 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
-	"github.com/gulobus/gulo/internal/testbus"
-	testv1 "github.com/gulobus/gulo/internal/testproto/v1"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
+	testv1 "github.com/gulobus/gulo/internal/testkit/testproto/v1"
 	"github.com/gulobus/gulo/message"
 	gulohttp "github.com/gulobus/gulo/transports/http"
 )

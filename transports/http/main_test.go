@@ -18,7 +18,7 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/handlers"
-	"github.com/gulobus/gulo/internal/testbus"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 	gulohttp "github.com/gulobus/gulo/transports/http"
 	"github.com/gulobus/gulo/transports/http/httpdedup"

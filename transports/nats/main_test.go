@@ -14,7 +14,7 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
-	"github.com/gulobus/gulo/internal/testbus"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 	gulonats "github.com/gulobus/gulo/transports/nats"
 	"github.com/gulobus/gulo/transports/nats/natsserver"

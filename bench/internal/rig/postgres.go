@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/gulobus/gulo/internal/testenv/servers"
+	"github.com/gulobus/gulo/internal/testkit/servers"
 )
 
 // observer names the rig's own connections, which count toward no budget.

@@ -17,7 +17,7 @@ import (
 	"github.com/gulobus/gulo/durability/redis"
 	"github.com/gulobus/gulo/durability/sqlite"
 	"github.com/gulobus/gulo/handlers"
-	"github.com/gulobus/gulo/internal/testenv/servers"
+	"github.com/gulobus/gulo/internal/testkit/servers"
 )
 
 const (

@@ -21,7 +21,7 @@ import (
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/durability/redis"
 	"github.com/gulobus/gulo/handlers"
-	"github.com/gulobus/gulo/internal/testenv/servers"
+	"github.com/gulobus/gulo/internal/testkit/servers"
 	"github.com/gulobus/gulo/telemetry"
 	gulogrpc "github.com/gulobus/gulo/transports/grpc"
 	gulohttp "github.com/gulobus/gulo/transports/http"

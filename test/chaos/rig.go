@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gulobus/gulo/internal/chaos/shop"
-	"github.com/gulobus/gulo/internal/testenv/servers"
+	"github.com/gulobus/gulo/internal/testkit/servers"
+	"github.com/gulobus/gulo/test/chaos/shop"
 )
 
 // lease is short, so that a run has time for many to lapse.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
-	"github.com/gulobus/gulo/internal/chaos/shop"
+	"github.com/gulobus/gulo/test/chaos/shop"
 )
 
 // endlessLease keeps a lapse from passing for a release or a settlement.

@@ -17,8 +17,8 @@ import (
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
-	"github.com/gulobus/gulo/internal/chaos/shop"
 	"github.com/gulobus/gulo/message"
+	"github.com/gulobus/gulo/test/chaos/shop"
 	gulogrpc "github.com/gulobus/gulo/transports/grpc"
 	gulonats "github.com/gulobus/gulo/transports/nats"
 )

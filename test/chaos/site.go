@@ -10,10 +10,10 @@ import (
 
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/postgres"
-	"github.com/gulobus/gulo/internal/chaos/ledger"
-	"github.com/gulobus/gulo/internal/chaos/shop"
 	"github.com/gulobus/gulo/internal/pause"
-	"github.com/gulobus/gulo/internal/testenv/servers"
+	"github.com/gulobus/gulo/internal/testkit/servers"
+	"github.com/gulobus/gulo/test/chaos/ledger"
+	"github.com/gulobus/gulo/test/chaos/shop"
 )
 
 // patience bounds every wait: for a key's final answer, for a fault to strike, for queues to drain.

@@ -6,7 +6,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/gulobus/gulo/internal/chaos/ledger"
+	"github.com/gulobus/gulo/test/chaos/ledger"
 )
 
 // OpenBooks creates the shop's tables. They have no constraint that could hide a doubled effect.

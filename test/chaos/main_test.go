@@ -12,10 +12,10 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/gulobus/gulo/dedup"
-	"github.com/gulobus/gulo/internal/chaos/ledger"
-	"github.com/gulobus/gulo/internal/chaos/shop"
-	"github.com/gulobus/gulo/internal/testenv"
-	"github.com/gulobus/gulo/internal/testenv/servers"
+	"github.com/gulobus/gulo/internal/testkit/servers"
+	"github.com/gulobus/gulo/internal/testkit/testenv"
+	"github.com/gulobus/gulo/test/chaos/ledger"
+	"github.com/gulobus/gulo/test/chaos/shop"
 )
 
 func TestMain(m *testing.M) {

@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gulobus/gulo/internal/chaos/shop"
+	"github.com/gulobus/gulo/test/chaos/shop"
 )
 
 func main() {

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/dedup"
-	"github.com/gulobus/gulo/internal/chaos/ledger"
-	"github.com/gulobus/gulo/internal/chaos/shop"
 	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/message"
+	"github.com/gulobus/gulo/test/chaos/ledger"
+	"github.com/gulobus/gulo/test/chaos/shop"
 )
 
 const keyPrefix = "key-"

@@ -15,8 +15,8 @@ import (
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/durability/sqlite"
-	"github.com/gulobus/gulo/internal/testenv"
-	"github.com/gulobus/gulo/internal/testenv/servers"
+	"github.com/gulobus/gulo/internal/testkit/servers"
+	"github.com/gulobus/gulo/internal/testkit/testenv"
 	"github.com/gulobus/gulo/telemetry"
 )
 

@@ -27,7 +27,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
-	"github.com/gulobus/gulo/internal/testbus"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 	"github.com/gulobus/gulo/telemetry"
 	gulogrpc "github.com/gulobus/gulo/transports/grpc"

@@ -15,8 +15,8 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
-	"github.com/gulobus/gulo/internal/chaos/shop"
-	"github.com/gulobus/gulo/internal/testenv"
+	"github.com/gulobus/gulo/internal/testkit/testenv"
+	"github.com/gulobus/gulo/test/chaos/shop"
 )
 
 // steadyLease is for an owner that must keep its claim on a busy machine.

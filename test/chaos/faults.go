@@ -7,9 +7,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gulobus/gulo/internal/chaos/shop"
 	"github.com/gulobus/gulo/internal/pause"
-	"github.com/gulobus/gulo/internal/testenv/servers"
+	"github.com/gulobus/gulo/internal/testkit/servers"
+	"github.com/gulobus/gulo/test/chaos/shop"
 )
 
 // A fault returns once it has struck and has been undone.

@@ -1,7 +1,8 @@
 // Command snippets keeps the Go blocks of the documentation equal to the
-// compiled code that they are cut from. Run it from the repository's root:
+// compiled code that they are cut from. `make snippets` builds it and runs it
+// from the repository's root:
 //
-//	go run ./internal/snippets [-check] [PAGE...]
+//	bin/snippets [-check] [PAGE...]
 //
 // CONTRIBUTING.md describes the markers.
 package main
@@ -51,7 +52,7 @@ func update(root fs.FS, page string, check bool) error {
 	case fresh == string(text):
 		return err
 	case check:
-		return errors.Join(err, fmt.Errorf("%s: a Go block is out of date; run: go run ./internal/snippets %[1]s", page))
+		return errors.Join(err, fmt.Errorf("%s: a Go block is out of date; run: make snippets", page))
 	default:
 		return errors.Join(err, os.WriteFile(page, []byte(fresh), 0o644))
 	}

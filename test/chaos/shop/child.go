@@ -14,7 +14,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/gulobus/gulo/internal/testenv/servers"
+	"github.com/gulobus/gulo/internal/testkit/servers"
 	"github.com/gulobus/gulo/transports/nats/natsserver"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/gulobus/gulo/internal/chaos/ledger"
+	"github.com/gulobus/gulo/test/chaos/ledger"
 )
 
 func TestEachRunToleratesOnlyWhatItDoesNotPromise(t *testing.T) {

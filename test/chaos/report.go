@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gulobus/gulo/internal/chaos/ledger"
 	"github.com/gulobus/gulo/internal/pause"
+	"github.com/gulobus/gulo/test/chaos/ledger"
 )
 
 // showProgress prints a line now and then, until the result is called.
