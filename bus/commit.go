@@ -9,7 +9,7 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
-	"github.com/gulobus/gulo/internal/held"
+	"github.com/gulobus/gulo/internal/errmark"
 	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/internal/refusal"
 	"github.com/gulobus/gulo/internal/retry"
@@ -200,7 +200,7 @@ func (r *run) rollback(cause error) error {
 		// The handler met a driver's error because the store went away, which is no fault of the
 		// message. But a driver also closes the connection of a statement whose context ends.
 		interrupted := r.Err() != nil || errors.Is(cause, context.DeadlineExceeded) || errors.Is(cause, context.Canceled)
-		if errors.Is(err, durability.ErrUnavailable) && !interrupted && !isCoded(cause) && held.MarkOf(cause) != held.HadEffect {
+		if errors.Is(err, durability.ErrUnavailable) && !interrupted && !isCoded(cause) && errmark.Of(cause) != errmark.HadEffect {
 			cause = refusal.Unavailable(cause)
 		}
 	}

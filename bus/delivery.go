@@ -67,7 +67,7 @@ func (d *delivery) handle() (v verdict) {
 		})
 	}
 
-	ctx := message.WithCaller(observe.Extract(d.ctx, d.envelope.TraceParent, d.envelope.TraceState), d.envelope.Caller)
+	ctx := message.WithCaller(observe.Resume(d.ctx, &d.envelope), d.envelope.Caller)
 	if b.observer.Tracing() {
 		var span observe.Span
 		attributes := append(messaging("process", d.Name, d.envelope),

@@ -11,9 +11,10 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/internal/ambient"
 	"github.com/gulobus/gulo/internal/codec"
+	"github.com/gulobus/gulo/internal/errmark"
 	"github.com/gulobus/gulo/internal/handler"
-	"github.com/gulobus/gulo/internal/held"
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/message"
 )
@@ -31,9 +32,9 @@ func (b *Bus) dispatch(ctx context.Context, r *run) (err error) {
 			return
 		}
 		if !r.started {
-			err = held.WithMark(err, held.NoEffect)
+			err = errmark.With(err, errmark.NoEffect)
 		}
-		if enclosing := held.ClaimFrom[dedup.Change](ctx); enclosing != nil {
+		if enclosing := ambient.ClaimFrom[dedup.Change](ctx); enclosing != nil {
 			enclosing.NoteEffect(err)
 		}
 	}()
@@ -49,7 +50,7 @@ func (b *Bus) dispatch(ctx context.Context, r *run) (err error) {
 		}
 	}
 	if r.seal != nil {
-		if edge := held.ClaimFrom[dedup.Change](ctx); edge != nil && edge.Operation() == r.seal.Operation && b.runIn(ctx) == nil {
+		if edge := ambient.ClaimFrom[dedup.Change](ctx); edge != nil && edge.Operation() == r.seal.Operation && b.runIn(ctx) == nil {
 			r.edge = edge
 		}
 	}
@@ -59,7 +60,7 @@ func (b *Bus) dispatch(ctx context.Context, r *run) (err error) {
 
 	result, err := h.guard.Do(ctx, dedup.Call{Key: r.sendersKey(), Message: r.msg}, func(guarded context.Context) ([]byte, error) {
 		// An Optional policy claims nothing for a call without a key.
-		if own := held.ClaimFrom[dedup.Change](guarded); own != held.ClaimFrom[dedup.Change](ctx) {
+		if own := ambient.ClaimFrom[dedup.Change](guarded); own != ambient.ClaimFrom[dedup.Change](ctx) {
 			r.claim = own
 		}
 		err := r.execute(guarded)

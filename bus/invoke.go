@@ -5,8 +5,8 @@ import (
 	"iter"
 	"reflect"
 
+	"github.com/gulobus/gulo/internal/errmark"
 	"github.com/gulobus/gulo/internal/handler"
-	"github.com/gulobus/gulo/internal/held"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -68,7 +68,7 @@ func (b *Bus) invoke(ctx context.Context, r *run, msg reflect.Type, shape handle
 	}
 	if err != nil {
 		// That this handler had no effect says nothing about the code that called it.
-		return nil, held.WithMark(err, held.Unmarked)
+		return nil, errmark.With(err, errmark.Unmarked)
 	}
 	return r.reply, nil
 }

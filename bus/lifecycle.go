@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gulobus/gulo/internal/held"
+	"github.com/gulobus/gulo/internal/ambient"
 	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/sweep"
@@ -217,7 +217,7 @@ func (b *Bus) enterFrom(ctx context.Context) error {
 	if err := b.enter(); err != nil {
 		return err
 	}
-	if b.phase.Load() == phaseClosing && ctx.Value(held.HandlingKey{}) == nil && ctx.Value(held.ClaimKey{}) == nil {
+	if b.phase.Load() == phaseClosing && ctx.Value(ambient.HandlingKey{}) == nil && ctx.Value(ambient.ClaimKey{}) == nil {
 		b.leave()
 		return notRunning()
 	}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/errmark"
 	"github.com/gulobus/gulo/internal/handler"
-	"github.com/gulobus/gulo/internal/held"
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/manifest"
@@ -84,7 +84,7 @@ func (p busPort) Enqueuer(msg reflect.Type) (port.Target, error) {
 		request, _ := message.EnvelopeFrom(ctx)
 		s := &sending{publish: publish, envelope: message.Envelope{Key: request.Key}}
 		err := b.send(ctx, msg, s, nil)
-		return s.envelope.ID, held.WithMark(err, held.NoEffect)
+		return s.envelope.ID, errmark.With(err, errmark.NoEffect)
 	}
 	return &target{
 		bus: b, run: sender,
@@ -172,12 +172,12 @@ func (t *target) Admit(ctx context.Context, msg message.Message) (err error) {
 
 func (t *target) Invoke(ctx context.Context, call port.Call) (port.Reply, error) {
 	if err := t.bus.enterFrom(ctx); err != nil {
-		return port.Reply{}, held.WithMark(err, held.NoEffect)
+		return port.Reply{}, errmark.With(err, errmark.NoEffect)
 	}
 	defer t.bus.leave()
 	if !call.Admitted && !t.run.Shape.ReceivesStream() {
 		if err := t.Admit(ctx, call.Message); err != nil {
-			return port.Reply{}, held.WithMark(err, held.NoEffect)
+			return port.Reply{}, errmark.With(err, errmark.NoEffect)
 		}
 	}
 	r := &run{handler: t.run, msg: call.Message, stream: call.Stream, admitted: true, seal: call.Seal}

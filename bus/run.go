@@ -10,15 +10,14 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/ambient"
 	"github.com/gulobus/gulo/internal/handler"
-	"github.com/gulobus/gulo/internal/held"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/refusal"
-	"github.com/gulobus/gulo/internal/unit"
 	"github.com/gulobus/gulo/message"
 )
 
-type claim = held.Claim[dedup.Change]
+type claim = ambient.Claim[dedup.Change]
 
 // run is one call of a handler, and the context that the handler gets. It is
 // one allocation, which is most of what a plain Invoke costs.
@@ -76,13 +75,12 @@ const (
 )
 
 var (
-	_ held.Handling = (*run)(nil)
-	_ unit.Work     = (*run)(nil)
+	_ ambient.Handling = (*run)(nil)
 )
 
 func (r *run) Value(key any) any {
 	switch key.(type) {
-	case held.HandlingKey:
+	case ambient.HandlingKey:
 		return r
 	case handler.StreamKey:
 		return r.stream
@@ -93,7 +91,7 @@ func (r *run) Value(key any) any {
 // runIn returns the run of this bus that work done in ctx belongs to. A context
 // that outlives a successful run belongs to the run that it had joined, if any.
 func (b *Bus) runIn(ctx context.Context) *run {
-	r, _ := ctx.Value(held.HandlingKey{}).(*run)
+	r, _ := ctx.Value(ambient.HandlingKey{}).(*run)
 	for ; r != nil && r.bus == b; r = r.parent {
 		state := r.currentState()
 		if state == committing {
@@ -163,7 +161,7 @@ func (r *run) DeliveryID() string {
 	if r.delivery != nil {
 		return r.handler.operation + "\n" + r.delivery.MessageID
 	}
-	if outer, ok := r.Context.Value(held.HandlingKey{}).(held.Handling); ok {
+	if outer, ok := r.Context.Value(ambient.HandlingKey{}).(ambient.Handling); ok {
 		return outer.DeliveryID()
 	}
 	return ""

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/dedup"
-	"github.com/gulobus/gulo/internal/held"
+	"github.com/gulobus/gulo/internal/errmark"
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/refusal"
@@ -42,7 +42,7 @@ func (d *delivery) judge(h *binding, started bool, err error) verdict {
 	if err == nil {
 		return verdict{kind: port.Handled}
 	}
-	if held.MarkOf(err) == held.HadEffect {
+	if errmark.Of(err) == errmark.HadEffect {
 		return d.spending(started, d.dead(reasonAfterEffect, err))
 	}
 	if _, permanent := errors.AsType[*retry.PermanentError](err); permanent {

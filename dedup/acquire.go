@@ -149,8 +149,7 @@ func (e *Engine) write(ctx context.Context, change Change) (answer Answer, asked
 
 // inTransaction reports whether a write made in ctx would be part of a handler's transaction.
 func (e *Engine) inTransaction(ctx context.Context) bool {
-	single, ok := e.store.(SingleWriter)
-	return ok && single.InTransaction(ctx)
+	return e.singleWriter != nil && e.singleWriter.InTransaction(ctx)
 }
 
 func (e *Engine) writeOnce(ctx context.Context, change Change) (Answer, error) {

@@ -7,7 +7,8 @@ import (
 	"math/rand/v2"
 	"sync"
 
-	"github.com/gulobus/gulo/internal/held"
+	"github.com/gulobus/gulo/internal/ambient"
+	"github.com/gulobus/gulo/internal/errmark"
 	"github.com/gulobus/gulo/internal/text"
 	"github.com/gulobus/gulo/message"
 )
@@ -46,12 +47,12 @@ type claim struct {
 	adopted *Record       // what that transaction will settle it with
 }
 
-var _ held.Claim[Change] = (*claim)(nil)
+var _ ambient.Claim[Change] = (*claim)(nil)
 
 func newClaim(ctx context.Context, g *Guard, key string, fingerprint []byte) *claim {
 	caller := message.CallerFrom(ctx)
 	c := &claim{Context: ctx, guard: g, token: rand.Int64()}
-	c.enclosing, _ = ctx.Value(held.ClaimKey{}).(*claim)
+	c.enclosing, _ = ctx.Value(ambient.ClaimKey{}).(*claim)
 	if g.rules.RejectChangedPayload {
 		c.fingerprint, fingerprint = fingerprint, nil
 	}
@@ -66,7 +67,7 @@ func newClaim(ctx context.Context, g *Guard, key string, fingerprint []byte) *cl
 }
 
 func (c *claim) Value(key any) any {
-	if key == (held.ClaimKey{}) {
+	if key == (ambient.ClaimKey{}) {
 		return c
 	}
 	return c.Context.Value(key)
@@ -173,24 +174,24 @@ func (c *claim) Fail(err error) error {
 	switch {
 	case effect != nil:
 		// If the work ended with a kept error of its own, that is what its caller saw.
-		if held.MarkOf(err) == held.HadEffect {
+		if errmark.Of(err) == errmark.HadEffect {
 			effect = err
 		}
 		encoded, _ := json.Marshal(message.Public(effect)) // strings and numbers always encode
 		change, err = c.settlement(StateFailed, encoded), Keep(err)
-	case c.guard.rules.AtMostOnce && held.MarkOf(err) != held.NoEffect:
+	case c.guard.rules.AtMostOnce && errmark.Of(err) != errmark.NoEffect:
 		change = c.settlement(StateUnknown, nil)
 	}
 	c.guard.engine.settle(c, change)
 
 	if effect == nil && (lost || errors.Is(err, ErrClaimLost)) {
-		return held.WithMark(c.guard.inFlight(ErrClaimLost), held.MarkOf(err))
+		return errmark.With(c.guard.inFlight(ErrClaimLost), errmark.Of(err))
 	}
 	return err
 }
 
 func (c *claim) NoteEffect(err error) {
-	if held.MarkOf(err) != held.HadEffect {
+	if errmark.Of(err) != errmark.HadEffect {
 		return
 	}
 	for ; c != nil; c = c.enclosing {
@@ -249,7 +250,7 @@ func (c *claim) recordFor(repeat context.Context) *Record {
 	c.mu.Lock()
 	adopter, adopted := c.adopter, c.adopted
 	c.mu.Unlock()
-	if handling, ok := repeat.Value(held.HandlingKey{}).(held.Handling); ok && adopter != nil && adopter == handling.Transaction() {
+	if handling, ok := repeat.Value(ambient.HandlingKey{}).(ambient.Handling); ok && adopter != nil && adopter == handling.Transaction() {
 		return adopted
 	}
 	return &Record{State: StateRunning, Fingerprint: c.fingerprint}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gulobus/gulo/internal/ability"
 	"github.com/gulobus/gulo/internal/batch"
 	"github.com/gulobus/gulo/internal/lease"
 	"github.com/gulobus/gulo/internal/observe"
@@ -35,6 +36,8 @@ type Engine struct {
 	writes   *batch.Batcher[Change, Answer]
 	leases   *lease.Keeper[*claim]
 	backlog  *backlog
+	// singleWriter is nil for a store whose transactions block no other write.
+	singleWriter SingleWriter
 
 	mu sync.Mutex
 	// claims holds those that this process is asking for, running or settling.
@@ -54,6 +57,7 @@ func NewEngine(store Store, options EngineOptions) *Engine {
 	options.MaxReplyBytes = cmp.Or(options.MaxReplyBytes, setting.MaxReplyBytes)
 
 	e := &Engine{store: store, options: options, observer: observe.New(options.Telemetry), claims: map[ID]*claim{}}
+	e.singleWriter, _ = ability.Find[SingleWriter](store)
 	e.backlog = newBacklog(e)
 	e.leases = lease.NewKeeper(options.Lease, e.renew)
 	e.writes = batch.New(batch.Config[Change, Answer]{

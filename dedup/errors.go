@@ -3,7 +3,7 @@ package dedup
 import (
 	"errors"
 
-	"github.com/gulobus/gulo/internal/held"
+	"github.com/gulobus/gulo/internal/errmark"
 	"github.com/gulobus/gulo/internal/refusal"
 	"github.com/gulobus/gulo/message"
 )
@@ -47,9 +47,9 @@ func refuse(code message.Code, reason, text string) error {
 // keeps its key, and repeats get the error's code and public text: give it a
 // *message.Error, or they get Internal. A queued message becomes a dead letter.
 // Keep(nil) is nil.
-func Keep(err error) error { return held.WithMark(err, held.HadEffect) }
+func Keep(err error) error { return errmark.With(err, errmark.HadEffect) }
 
 // Release marks the error of a handler that has had no effect, which frees its
 // key even under [AtMostOnce]. It does not speak for a handler that invoked
 // this one. Release(nil) is nil.
-func Release(err error) error { return held.WithMark(err, held.NoEffect) }
+func Release(err error) error { return errmark.With(err, errmark.NoEffect) }

@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/gulobus/gulo/internal/held"
+	"github.com/gulobus/gulo/internal/ambient"
 	"github.com/gulobus/gulo/internal/refusal"
 	"github.com/gulobus/gulo/internal/text"
 	"github.com/gulobus/gulo/message"
@@ -121,9 +121,9 @@ func keyOfZero(derive func(message.Message) string, t reflect.Type) string {
 // retry to this call, and it is random.
 func DownstreamKey(ctx context.Context, step string) string {
 	var source string
-	if c, ok := ctx.Value(held.ClaimKey{}).(*claim); ok {
+	if c, ok := ctx.Value(ambient.ClaimKey{}).(*claim); ok {
 		source = string(c.id[keyPrefixSize:])
-	} else if handling, ok := ctx.Value(held.HandlingKey{}).(held.Handling); ok {
+	} else if handling, ok := ctx.Value(ambient.HandlingKey{}).(ambient.Handling); ok {
 		source = handling.DeliveryID()
 	}
 	if source == "" {

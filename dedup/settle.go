@@ -3,14 +3,14 @@ package dedup
 import (
 	"context"
 
-	"github.com/gulobus/gulo/internal/held"
+	"github.com/gulobus/gulo/internal/ambient"
 )
 
 // settle ends a claim, on a context that its caller cannot cancel. If the store
 // does not answer, the backlog goes on trying and the caller is not kept waiting.
 func (e *Engine) settle(c *claim, change Change) {
 	ctx := context.WithoutCancel(c)
-	if handling, ok := c.Value(held.HandlingKey{}).(held.Handling); ok && e.inTransaction(ctx) {
+	if handling, ok := c.Value(ambient.HandlingKey{}).(ambient.Handling); ok && e.inTransaction(ctx) {
 		// A rollback would undo a write made now. Only a release is made now as
 		// well, so that the transaction can take the key again.
 		defer e.settleAfter(handling, c, change)
@@ -55,7 +55,7 @@ func (e *Engine) restore(ctx context.Context, c *claim, change Change) error {
 	return answers[0].Err
 }
 
-func (e *Engine) settleAfter(transaction held.Handling, c *claim, change Change) {
+func (e *Engine) settleAfter(transaction ambient.Handling, c *claim, change Change) {
 	transaction.AfterTransaction(func() { e.settle(c, change) })
 }
 

@@ -24,10 +24,10 @@ const (
 )
 
 // textFields lists the fields that are plain strings. Each one's number is its index plus one.
-func (e *Envelope) textFields() [11]*string {
+func (e *Envelope) textFields() [12]*string {
 	return [...]*string{
 		&e.ID, &e.Name, &e.ContentType, &e.Key, &e.Caller.ID, &e.Caller.Tenant,
-		&e.CorrelationID, &e.CausationID, &e.Group, &e.TraceParent, &e.TraceState,
+		&e.CorrelationID, &e.CausationID, &e.Group, &e.TraceParent, &e.TraceState, &e.Baggage,
 	}
 }
 

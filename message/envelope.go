@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/gulobus/gulo/internal/ambient"
 	"github.com/gulobus/gulo/internal/codec"
-	"github.com/gulobus/gulo/internal/held"
 )
 
 // Envelope is a message on its way: the encoded body and all that travels with it.
@@ -30,6 +30,8 @@ type Envelope struct {
 	Group string
 	// TraceParent and TraceState are the sender's W3C trace context.
 	TraceParent, TraceState string
+	// Baggage is the sender's W3C baggage, as its header has it.
+	Baggage string
 	// Headers are the sender's own, with names in lower case.
 	Headers map[string]string
 	// SentAt is when the message was sent, by the sender's clock.
@@ -47,7 +49,7 @@ func (e Envelope) Decode(into Message) error {
 // EnvelopeFrom returns the envelope of the message being handled, and false
 // outside a handler. An invoked message is never encoded, so its Body is nil.
 func EnvelopeFrom(ctx context.Context) (Envelope, bool) {
-	handling, ok := ctx.Value(held.HandlingKey{}).(interface{ Envelope() Envelope })
+	handling, ok := ctx.Value(ambient.HandlingKey{}).(interface{ Envelope() Envelope })
 	if !ok {
 		return Envelope{}, false
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/gulobus/gulo/internal/unit"
+	"github.com/gulobus/gulo/durability"
 )
 
 var errNotYours = errors.New("a handler cannot end its transaction: return nil to commit it, or an error to roll it back")
@@ -17,13 +17,9 @@ var errNotYours = errors.New("a handler cannot end its transaction: return nil t
 // the handler ends. Its Commit and Rollback fail, since the bus commits if the
 // handler succeeds. After that, every call fails with pgx.ErrTxClosed.
 func Tx(ctx context.Context) (pgx.Tx, error) {
-	tx, err := unit.Tx(ctx)
+	t, err := durability.HandlerTx[*transaction](ctx)
 	if err != nil {
 		return nil, err
-	}
-	t, ok := tx.(*transaction)
-	if !ok {
-		return nil, errors.New("postgres.Tx was called in a handler whose bus does not use the PostgreSQL store")
 	}
 	return handlerTx{t.tx, t}, nil
 }

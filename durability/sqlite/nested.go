@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/gulobus/gulo/dedup"
-	"github.com/gulobus/gulo/internal/unit"
+	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -12,7 +12,7 @@ import (
 func (s *Store) InTransaction(ctx context.Context) bool { return s.transactionIn(ctx) != nil }
 
 func (s *Store) transactionIn(ctx context.Context) *transaction {
-	if t, ok := unit.OpenTx(ctx).(*transaction); ok && t == s.writer.open.Load() {
+	if t, ok := durability.OpenTx[*transaction](ctx); ok && t == s.writer.open.Load() {
 		return t
 	}
 	return nil

@@ -3,9 +3,8 @@ package sqlite
 import (
 	"context"
 	"database/sql"
-	"errors"
 
-	"github.com/gulobus/gulo/internal/unit"
+	"github.com/gulobus/gulo/durability"
 )
 
 // Queries runs statements in a handler's transaction, as a *sql.Tx does. It has
@@ -22,13 +21,9 @@ type Queries interface {
 // handlers.Transactional. The first call begins it and takes SQLite's one write
 // lock until the handler ends, so do slow work before that.
 func Tx(ctx context.Context) (Queries, error) {
-	tx, err := unit.Tx(ctx)
+	t, err := durability.HandlerTx[*transaction](ctx)
 	if err != nil {
 		return nil, err
-	}
-	t, ok := tx.(*transaction)
-	if !ok {
-		return nil, errors.New("sqlite.Tx was called in a handler whose bus does not use the SQLite store")
 	}
 	return queries{t}, nil
 }

@@ -9,7 +9,6 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
-	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/gulobus/gulo/message"
@@ -85,21 +84,4 @@ func (s Span) End(err error) {
 func Reason(err error) string {
 	public := message.Public(err)
 	return cmp.Or(public.Reason, public.Code.String())
-}
-
-// Inject puts the context's trace, if any, in the envelope.
-func Inject(ctx context.Context, envelope *message.Envelope) {
-	if trace.SpanContextFromContext(ctx).IsValid() {
-		carrier := propagation.MapCarrier{}
-		propagation.TraceContext{}.Inject(ctx, carrier)
-		envelope.TraceParent, envelope.TraceState = carrier["traceparent"], carrier["tracestate"]
-	}
-}
-
-// Extract continues the trace that W3C traceparent and tracestate values name, if any.
-func Extract(ctx context.Context, traceParent, traceState string) context.Context {
-	if traceParent == "" {
-		return ctx
-	}
-	return propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": traceParent, "tracestate": traceState})
 }

@@ -1,6 +1,6 @@
-// Package held is the meeting point of the claim engine and the bus: what each
-// keeps in a context for the other, and users never name.
-package held
+// Package ambient is what the claim engine and a handler's run each keep in a
+// context for the other, so that neither imports the other.
+package ambient
 
 import "context"
 

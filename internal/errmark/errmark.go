@@ -1,4 +1,6 @@
-package held
+// Package errmark records on an error whether the work that failed had an
+// effect. That decides whether the work's key is freed or kept.
+package errmark
 
 import "errors"
 
@@ -21,16 +23,17 @@ type marked struct {
 
 func (m *marked) Unwrap() error { return m.error }
 
-// WithMark marks err. Nothing overrides HadEffect, and nil stays nil.
-func WithMark(err error, mark Mark) error {
-	if current := MarkOf(err); err == nil || current == HadEffect || current == mark {
+// With marks err. Nothing overrides HadEffect, and nil stays nil.
+func With(err error, mark Mark) error {
+	current := Of(err)
+	if err == nil || current == HadEffect || current == mark {
 		return err
 	}
 	return &marked{err, mark}
 }
 
-// MarkOf returns HadEffect if any error in err's tree has it, and otherwise the outermost mark.
-func MarkOf(err error) Mark {
+// Of returns HadEffect if any error in err's tree has it, and otherwise the outermost mark.
+func Of(err error) Mark {
 	if errors.Is(err, errHadEffect) {
 		return HadEffect
 	}
