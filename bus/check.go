@@ -204,7 +204,8 @@ func (b *Bus) describe(served []manifest.Operation) *manifest.Manifest {
 			continue
 		}
 		operation := port.Describe(manifest.KindHandler, h.operation, h.guard.Rules(), h.Transactional && b.sharesStore)
-		if operation.Transactional = h.Transactional; h.queue != nil {
+		operation.Message, operation.Subscriber, operation.Transactional = h.name, h.Subscriber, h.Transactional
+		if h.queue != nil {
 			operation.Queue = h.queue.name
 		}
 		m.Operations = append(m.Operations, operation)

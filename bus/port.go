@@ -180,7 +180,7 @@ func (t *target) Invoke(ctx context.Context, call port.Call) (port.Reply, error)
 			return port.Reply{}, errmark.With(err, errmark.NoEffect)
 		}
 	}
-	r := &run{handler: t.run, msg: call.Message, stream: call.Stream, admitted: true, seal: call.Seal}
+	r := &run{handler: t.run, msg: call.Message, stream: call.Stream, admitted: true, seal: call.Edge}
 	r.key = call.Key
 	if err := t.bus.dispatch(ctx, r); err != nil {
 		return port.Reply{Ran: r.started}, err

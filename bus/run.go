@@ -31,7 +31,7 @@ type run struct {
 	key          string
 	stream       *handler.Stream
 	admitted     bool
-	seal         *port.Seal
+	seal         *port.EdgeClaim
 	delivery     *delivery
 	tellReplayed *bool
 

@@ -13,6 +13,8 @@ type Manifest struct {
 	Operations []Operation `json:"operations"`
 	Queues     []Queue     `json:"queues"`
 	Schedules  []Schedule  `json:"schedules"`
+	// Retired names the subscribers that this build says are gone on purpose, such as "orders.placed/receipt".
+	Retired []string `json:"retired,omitempty"`
 }
 
 // Kind says what sort of thing an operation is.
@@ -34,6 +36,12 @@ type Operation struct {
 	Name string `json:"name"`
 	// Handler is the operation that a transport forwards to, if any.
 	Handler string `json:"handler,omitempty"`
+	// Message is the wire name of the message that a handler takes.
+	Message string `json:"message,omitempty"`
+	// Subscriber is the name of an event's handler. It is empty for a command, a request or a stream.
+	Subscriber string `json:"subscriber,omitempty"`
+	// UpgradesTo is set where handlers.Upgrade passes Message on to the handler of a newer one, and names that handler.
+	UpgradesTo string `json:"upgrades_to,omitempty"`
 	// Queue is where a handler's sent and published messages wait.
 	Queue string `json:"queue,omitempty"`
 	// Transactional says that a handler has a transaction.

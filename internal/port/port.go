@@ -36,7 +36,7 @@ type Bus interface {
 	Target(msg, reply reflect.Type, shape handler.Shape) (Target, error)
 	// Enqueuer is a Target that sends or publishes the message instead of
 	// handling it. Its reply is the envelope's ID, a string. It admits a message
-	// for each of its handlers, and a Seal commits with the stored message.
+	// for each of its handlers, and an EdgeClaim commits with the stored message.
 	Enqueuer(msg reflect.Type) (Target, error)
 
 	// RunScheduled makes every waiting message due now, in the store and in memory.
@@ -100,12 +100,12 @@ type Call struct {
 	// Stream is set for a streaming shape. The bus admits each message as it is
 	// received, and fails the call if either end fails or ctx ends.
 	Stream *handler.Stream
-	// Seal, if set, says that the handler is the whole of the transport's guarded call.
-	Seal *Seal
+	// Edge, if set, says that the handler is the whole of the transport's guarded call.
+	Edge *EdgeClaim
 }
 
-// Seal lets a handler's commit complete the transport's claim.
-type Seal struct {
+// EdgeClaim lets a handler's commit complete the claim of the route or RPC that leads to it.
+type EdgeClaim struct {
 	// Operation is the name of the transport's guard. Only the context's
 	// innermost claim is sealed, and only if it has this name.
 	Operation string

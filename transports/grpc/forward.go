@@ -132,7 +132,7 @@ func (f *forward) call(ctx context.Context, request any, stream grpc.ServerStrea
 
 	out := &outcome{ctx: ctx, method: f.method, toResponse: f.toResponse}
 	if f.guard != nil {
-		call.Seal = out.seal()
+		call.Edge = out.seal()
 	}
 	replay, err := f.claim(ctx, request, func(ctx context.Context) ([]byte, error) {
 		if stream != nil {
@@ -206,8 +206,8 @@ type outcome struct {
 	err error
 }
 
-func (o *outcome) seal() *port.Seal {
-	return &port.Seal{Operation: o.method.name, Encode: func(reply any) ([]byte, error) {
+func (o *outcome) seal() *port.EdgeClaim {
+	return &port.EdgeClaim{Operation: o.method.name, Encode: func(reply any) ([]byte, error) {
 		if o.method.fingerprint == nil {
 			return nil, nil
 		}

@@ -109,7 +109,7 @@ func (f *forward) call(ctx context.Context, x *exchange, bound any) (err error) 
 		return stored, nil
 	}
 	if f.guard != nil {
-		call.Seal = &port.Seal{Operation: f.name, Encode: encode}
+		call.Edge = &port.EdgeClaim{Operation: f.name, Encode: encode}
 	}
 	result, err := f.guard.Do(ctx, claim, func(ctx context.Context) ([]byte, error) {
 		reply, err := f.target.Invoke(ctx, call)
