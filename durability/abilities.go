@@ -51,6 +51,14 @@ type Selection struct {
 	OverdueBy time.Duration
 }
 
+// QueueLister is a [Store] that can name its queues without counting their
+// entries. Every instance asks now and then, to find work that a deploy has left
+// behind. Without it, they call [Inspector.QueueStats].
+type QueueLister interface {
+	// QueueNames returns the name of each queue that holds an entry which is due. It may name other queues too.
+	QueueNames(ctx context.Context) ([]string, error)
+}
+
 // ErrNeedsMigration is the error of an optional interface whose tables the
 // database lacks, because the store may not migrate it.
 var ErrNeedsMigration = errors.New("the store's schema is too old for this feature")

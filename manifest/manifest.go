@@ -15,6 +15,8 @@ type Manifest struct {
 	Schedules  []Schedule  `json:"schedules"`
 	// Retired names the subscribers that this build says are gone on purpose, such as "orders.placed/receipt".
 	Retired []string `json:"retired,omitempty"`
+	// Relays names the ways from the outbox to a broker, such as "orders.placed>nats".
+	Relays []string `json:"relays,omitempty"`
 }
 
 // Kind says what sort of thing an operation is.
