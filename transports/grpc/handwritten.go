@@ -50,7 +50,7 @@ func Forward[R, Response any](ctx context.Context, b *bus.Bus, msg message.Messa
 		typed, _ := reply.(R)
 		return toResponse(typed)
 	}}
-	call := port.Call{Message: msg, Seal: out.seal()}
+	call := port.Call{Message: msg, Edge: out.seal()}
 	if header := handlerHeader(target.Rules(), m.header); header != "" {
 		if call.Key, err = keyIn(ctx, header); err != nil {
 			return response, dedup.Release(err)
