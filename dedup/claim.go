@@ -56,11 +56,11 @@ func newClaim(ctx context.Context, g *Guard, key string, fingerprint []byte) *cl
 	if g.rules.RejectChangedPayload {
 		c.fingerprint, fingerprint = fingerprint, nil
 	}
-	c.id = identify(caller, g.operation, key, fingerprint)
+	c.id = g.identify(caller, key, fingerprint)
 	c.label = Label{
 		Tenant:    text.Storable(caller.Tenant, maxLabelBytes),
 		Caller:    text.Storable(caller.ID, maxLabelBytes),
-		Operation: text.Storable(g.operation, maxLabelBytes),
+		Operation: text.Storable(g.scope, maxLabelBytes),
 		Key:       key,
 	}
 	return c

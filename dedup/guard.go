@@ -38,8 +38,10 @@ type Operation struct {
 
 // Guard enforces one policy on one operation. A nil Guard just runs the work.
 type Guard struct {
-	engine      *Engine
-	operation   string
+	engine    *Engine
+	operation string
+	// scope is the name that its keys are stored under.
+	scope       string
 	rules       Rules
 	messageKey  func(message.Message) string
 	fingerprint fingerprint.Func
@@ -52,7 +54,7 @@ func (e *Engine) Guard(operation Operation, policy Policy) (*Guard, error) {
 	if policy.rules.Kind == KindOff {
 		return nil, nil
 	}
-	g := &Guard{engine: e, operation: operation.Name, rules: policy.rules}
+	g := &Guard{engine: e, operation: operation.Name, scope: cmp.Or(policy.rules.Scope, operation.Name), rules: policy.rules}
 	g.rules.Header = cmp.Or(g.rules.Header, operation.Header, DefaultHeader)
 	if g.rules.Kind == KindIdempotent {
 		g.rules.Window = cmp.Or(g.rules.Window, operation.IdempotentWindow, defaultIdempotentWindow)
@@ -84,6 +86,7 @@ func (g *Guard) problems(operation Operation, policy Policy) (problems []string)
 	}
 	check(g.engine == nil, "its policy needs deduplication, which takes both Durability.EnableMessageDeduplication and a store")
 	check(g.rules.Window < 0, "its window is %s: make it positive", g.rules.Window)
+	check(policy.scoped && strings.TrimSpace(g.rules.Scope) == "", "its dedup.Scope is blank: give it the name that its keys are stored under")
 	check(!httpguts.ValidHeaderFieldName(g.rules.Header), "%q cannot be the name of a header", g.rules.Header)
 	check(operation.Stream && g.rules.Kind == KindIdempotent, "a stream cannot be replayed: use dedup.Deduplicated instead of dedup.Idempotent")
 	check(policy.keyType != nil && operation.Message == nil,
@@ -138,6 +141,17 @@ func (g *Guard) Do(ctx context.Context, call Call, work func(context.Context) ([
 		result.Reply, err = c.run(work)
 	}
 	return result, err
+}
+
+// CheckKey returns [ErrKeyMissing] or [ErrKeyInvalid] if [Guard.Do] would refuse
+// the call for its key. Use it to refuse a message before it is queued. It asks
+// nothing of the store, and a nil Guard accepts every call.
+func (g *Guard) CheckKey(call Call) error {
+	if g == nil {
+		return nil
+	}
+	_, err := g.key(call)
+	return err
 }
 
 // begin returns a claim to run under, or a repeat's answer, or neither for a call that may run unguarded.

@@ -44,9 +44,16 @@ func (id *ID) UnmarshalText(text []byte) error {
 	return nil
 }
 
-func identify(caller message.Caller, operation, key string, fingerprint []byte) (id ID) {
+// identify returns the ID of a call's claim. Its results are stored data.
+func (g *Guard) identify(caller message.Caller, key string, fingerprint []byte) (id ID) {
+	var sum [sha256.Size]byte
+	if g.rules.AcrossCallers {
+		// One part fewer, so that it is never the identity of an anonymous caller.
+		sum = hashParts(caller.Tenant, g.scope, key, string(fingerprint))
+	} else {
+		sum = hashParts(caller.Tenant, caller.ID, g.scope, key, string(fingerprint))
+	}
 	prefix := hashKey(key)
-	sum := hashParts(caller.Tenant, caller.ID, operation, key, string(fingerprint))
 	copy(id[:keyPrefixSize], prefix[:])
 	copy(id[keyPrefixSize:], sum[:])
 	return id

@@ -107,3 +107,39 @@ func TestDownstreamKeysWithoutAClaimOrAMessageAreNeverShared(t *testing.T) {
 	first := dedup.DownstreamKey(t.Context(), "charge")
 	assert.NotEqual(t, first, dedup.DownstreamKey(t.Context(), "charge"))
 }
+
+func TestAScopeKeepsTheKeysOfTheOperationThatItNames(t *testing.T) {
+	for _, policy := range []func(...dedup.Option) dedup.Policy{dedup.Deduplicated, idempotent} {
+		oldID, oldDownstream := identify(t, policy(), request{"acme", "ann", "POST /orders", "k", 7})
+		newID, newDownstream := identify(t, policy(dedup.Scope("POST /orders")), request{"acme", "ann", "POST /v2/orders", "k", 7})
+		assert.Equal(t, oldID, newID)
+		assert.Equal(t, oldDownstream, newDownstream)
+	}
+}
+
+func idempotent(options ...dedup.Option) dedup.Policy {
+	converted := make([]dedup.IdempotentOption, len(options))
+	for i, option := range options {
+		converted[i] = option
+	}
+	return dedup.Idempotent(converted...)
+}
+
+func TestABlankScopeIsRefused(t *testing.T) {
+	for _, name := range []string{"", " "} {
+		_, err := dedup.NewEngine(&granting{}, dedup.EngineOptions{}).Guard(dedup.Operation{Name: "pay"}, dedup.Deduplicated(dedup.Scope(name)))
+		require.ErrorContains(t, err, "dedup.Scope is blank")
+	}
+}
+
+func TestAcrossCallersLeavesOutTheCallerAndKeepsTheTenant(t *testing.T) {
+	shared := dedup.Deduplicated(dedup.AcrossCallers())
+	ann, _ := identify(t, shared, request{"acme", "ann", "orders.place", "key-1", 7})
+	bob, _ := identify(t, shared, request{"acme", "bob", "orders.place", "key-1", 7})
+	otherTenant, _ := identify(t, shared, request{"zenith", "ann", "orders.place", "key-1", 7})
+	anonymous, _ := identify(t, dedup.Deduplicated(), request{"acme", "", "orders.place", "key-1", 7})
+	assert.Equal(t, "be2974546978e373"+"da951224827335f3cd9c011f5ede455a34acd3e9fe284be8962a3cf7bb5e026d", ann, "this is stored data")
+	assert.Equal(t, ann, bob)
+	assert.NotEqual(t, ann, otherTenant)
+	assert.NotEqual(t, ann, anonymous)
+}

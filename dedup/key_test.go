@@ -1,6 +1,7 @@
 package dedup_test
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 	"unicode"
@@ -58,4 +59,21 @@ func FuzzParseKey(f *testing.F) {
 		require.NoError(t, err)
 		require.Equal(t, key, again)
 	})
+}
+
+func TestCheckKeyRefusesWhatDoWouldWithoutAskingTheStore(t *testing.T) {
+	engine := dedup.NewEngine(nil, dedup.EngineOptions{})
+	check := func(policy dedup.Policy, call dedup.Call) error {
+		guard, err := engine.Guard(dedup.Operation{Name: "pay", Message: reflect.TypeFor[Charge]()}, policy)
+		require.NoError(t, err)
+		return guard.CheckKey(call)
+	}
+	byInvoice := dedup.Deduplicated(dedup.KeyFrom(func(c Charge) string { return c.Invoice }))
+	require.NoError(t, check(dedup.Off(), dedup.Call{Message: Charge{}}))
+	require.NoError(t, check(dedup.Deduplicated(), dedup.Call{Key: "k", Message: Charge{}}))
+	require.NoError(t, check(dedup.Deduplicated(dedup.Optional()), dedup.Call{Message: Charge{}}))
+	require.NoError(t, check(byInvoice, dedup.Call{Message: Charge{Invoice: "A1"}}))
+	require.ErrorIs(t, check(dedup.Deduplicated(), dedup.Call{Key: " ", Message: Charge{}}), dedup.ErrKeyMissing)
+	require.ErrorIs(t, check(byInvoice, dedup.Call{Key: "k", Message: Charge{}}), dedup.ErrKeyMissing)
+	require.ErrorIs(t, check(byInvoice, dedup.Call{Message: Charge{Invoice: "a\x00"}}), dedup.ErrKeyInvalid)
 }

@@ -21,6 +21,8 @@ type Policy struct {
 	rules   Rules
 	keyType reflect.Type
 	keyFrom func(message.Message) string
+	// scoped tells an empty Scope, which is refused, from none.
+	scoped bool
 }
 
 // Deduplicated refuses a repeat with [ErrDuplicate], whatever its payload. Its
@@ -70,6 +72,9 @@ type Rules struct {
 	AtMostOnce           bool
 	// KeyFromMessage is set by [KeyFrom].
 	KeyFromMessage bool
+	// Scope is empty while keys are stored under the operation's own name.
+	Scope         string
+	AcrossCallers bool
 }
 
 // IdempotentOption adjusts an [Idempotent] policy.
@@ -121,6 +126,28 @@ func KeyFrom[M message.Message](key func(M) string) Option {
 		p.keyType = reflect.TypeFor[M]()
 		p.keyFrom = func(msg message.Message) string { return key(msg.(M)) }
 	})
+}
+
+// Scope stores keys under name instead of the operation's own name. Use it when
+// you rename a route, an RPC or a message: give the old name, as the manifest
+// showed it, and live keys stay live. Under [Idempotent] the path and the payload
+// must be unchanged too, since both are in the fingerprint.
+//
+// Operations with one scope share their keys, so a call to one is a repeat of a
+// call to the other. Start-up refuses a blank name, and one scope on two
+// subscribers of an event or on a route and its handler.
+func Scope(name string) Option {
+	return option(func(p *Policy) { p.rules.Scope, p.scoped = name, true })
+}
+
+// AcrossCallers makes all callers of a tenant share their keys, so that invoice
+// 42 is paid once whoever asks. By default each caller's keys are its own.
+//
+// Under [Idempotent], one caller then gets the reply that was stored for
+// another, so authorize the call: that runs on repeats too. Turning the option
+// on or off makes every live key new.
+func AcrossCallers() Option {
+	return option(func(p *Policy) { p.rules.AcrossCallers = true })
 }
 
 // RejectChangedPayload refuses a known key that comes with another payload,

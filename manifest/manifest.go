@@ -33,7 +33,8 @@ const (
 // Operation is a handler, a route, an RPC or a subject.
 type Operation struct {
 	Kind Kind `json:"kind"`
-	// Name is the name that its claims are stored under, such as "orders.place",
+	// Name is the name that its claims are stored under, unless its policy has a
+	// Scope. It is such as "orders.place",
 	// "orders.placed/receipt", "POST /orders" or "/orders.v1.OrderService/CreateOrder".
 	Name string `json:"name"`
 	// Handler is the operation that a transport forwards to, if any.
@@ -64,6 +65,9 @@ type Policy struct {
 	Optional             bool     `json:"optional,omitempty"`
 	RejectChangedPayload bool     `json:"reject_changed_payload,omitempty"`
 	AtMostOnce           bool     `json:"at_most_once,omitempty"`
+	// Scope is the name that its keys are stored under, where dedup.Scope replaces the operation's.
+	Scope         string `json:"scope,omitempty"`
+	AcrossCallers bool   `json:"across_callers,omitempty"`
 }
 
 // Guarantee is what a crash can do to a retried call. Short of a crash or an

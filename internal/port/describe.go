@@ -15,6 +15,7 @@ func Describe(kind manifest.Kind, name string, rules dedup.Rules, sealed bool) m
 	operation.Policy = &manifest.Policy{
 		Kind: rules.Kind, Window: manifest.Duration(rules.Window),
 		Optional: rules.Optional, RejectChangedPayload: rules.RejectChangedPayload, AtMostOnce: rules.AtMostOnce,
+		Scope: rules.Scope, AcrossCallers: rules.AcrossCallers,
 	}
 	if !rules.KeyFromMessage {
 		operation.Policy.Header = rules.Header
