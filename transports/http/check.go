@@ -89,7 +89,7 @@ func (c *checker) add(e Endpoint) {
 	case e.message == nil:
 		c.report(name, errors.New("it has no handler: make an endpoint with Post, Get, Handle or the like"))
 	default:
-		c.addTyped(&forward{Endpoint: e, server: c.server, name: name})
+		c.addTyped(&typedRoute{Endpoint: e, server: c.server, name: name})
 	}
 }
 
@@ -108,7 +108,7 @@ func (c *checker) addPlain(e Endpoint) {
 	}
 }
 
-func (c *checker) addTyped(f *forward) {
+func (c *checker) addTyped(f *typedRoute) {
 	check := func(wrong bool, format string, args ...any) {
 		if wrong {
 			c.report(f.name, fmt.Errorf(format, args...))
@@ -161,7 +161,7 @@ func (c *checker) addTyped(f *forward) {
 	}
 }
 
-func (c *checker) bindHandler(f *forward) {
+func (c *checker) bindHandler(f *typedRoute) {
 	var err error
 	if f.enqueue {
 		f.target, err = c.server.port.Enqueuer(f.message)
@@ -201,7 +201,7 @@ func fingerprinter(in input) (fingerprint.Func, error) {
 	}, err
 }
 
-func checkPathParameters(f *forward) error {
+func checkPathParameters(f *typedRoute) error {
 	var inPath, bound []string
 	for _, match := range wildcard.FindAllStringSubmatch(f.path, -1) {
 		inPath = append(inPath, match[1])

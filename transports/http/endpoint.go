@@ -27,6 +27,8 @@ type Endpoint struct {
 	// locationOf is the type that location takes.
 	locationOf reflect.Type
 	summary    string
+	// allowUnknown lets the body have members that its type lacks.
+	allowUnknown bool
 }
 
 // Post forwards to the handler of M, which is the request's JSON body, and

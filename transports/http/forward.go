@@ -17,8 +17,8 @@ import (
 	"github.com/gulobus/gulo/transports/http/internal/edge"
 )
 
-// forward is a typed endpoint bound to its handler.
-type forward struct {
+// typedRoute is a typed endpoint bound to its handler.
+type typedRoute struct {
 	Endpoint
 	server *Server
 	name   string
@@ -37,7 +37,7 @@ type forward struct {
 }
 
 // ServeHTTP authenticates the request and binds it. Huma then calls handle.
-func (f *forward) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (f *typedRoute) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s := f.server
 	ctx, span := f.startSpan(r)
 	x := &exchange{request: r}
@@ -65,7 +65,7 @@ func (f *forward) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (f *forward) handle(ctx context.Context, bound any) {
+func (f *typedRoute) handle(ctx context.Context, bound any) {
 	x := ctx.Value(exchangeKey{}).(*exchange)
 	if err := f.call(ctx, x, bound); err != nil {
 		x.err = f.coded(ctx, err)
@@ -73,7 +73,7 @@ func (f *forward) handle(ctx context.Context, bound any) {
 }
 
 // call admits the message, claims the route's key and runs the handler.
-func (f *forward) call(ctx context.Context, x *exchange, bound any) (err error) {
+func (f *typedRoute) call(ctx context.Context, x *exchange, bound any) (err error) {
 	var claim dedup.Call
 	if f.guard != nil {
 		if claim, err = f.claimOf(x, bound); err != nil {
@@ -127,7 +127,7 @@ func (f *forward) call(ctx context.Context, x *exchange, bound any) (err error) 
 }
 
 // claimOf hashes the request at once, before any of the user's code can change it.
-func (f *forward) claimOf(x *exchange, bound any) (claim dedup.Call, err error) {
+func (f *typedRoute) claimOf(x *exchange, bound any) (claim dedup.Call, err error) {
 	rules := f.guard.Rules()
 	if claim.Key, err = dedup.ParseKey(x.request.Header.Values(rules.Header)); err != nil || claim.Key == "" || f.fingerprint == nil {
 		return claim, err
@@ -142,7 +142,7 @@ func (f *forward) claimOf(x *exchange, bound any) (claim dedup.Call, err error) 
 	return claim, nil
 }
 
-func (f *forward) respond(reply any) (response edge.Response, err error) {
+func (f *typedRoute) respond(reply any) (response edge.Response, err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = fmt.Errorf("encode the reply: panic: %v", value)
@@ -166,7 +166,7 @@ func (f *forward) respond(reply any) (response edge.Response, err error) {
 }
 
 // coded applies the user's mapping. The error's chain stays whole, since its marks decide what becomes of the claim.
-func (f *forward) coded(ctx context.Context, err error) (mapped error) {
+func (f *typedRoute) coded(ctx context.Context, err error) (mapped error) {
 	if _, coded := errors.AsType[*message.Error](err); coded || f.server.options.MapError == nil {
 		return err
 	}

@@ -29,7 +29,7 @@ func (b *binder) operationID(method, path string) string {
 }
 
 // describe adds to Huma's account of the request: the responses, the key's header and each refusal.
-func (b *binder) describe(f *forward, described manifest.Operation) {
+func (b *binder) describe(f *typedRoute, described manifest.Operation) {
 	op := f.operation
 	success := &huma.Response{Description: edge.StatusText(f.status), Headers: map[string]*huma.Param{}}
 	if f.reply != nil && edge.HasBody(f.status) {
@@ -65,7 +65,7 @@ func (b *binder) describe(f *forward, described manifest.Operation) {
 	}
 }
 
-func (b *binder) describePolicy(f *forward, rules dedup.Rules, headerName string, required bool) {
+func (b *binder) describePolicy(f *typedRoute, rules dedup.Rules, headerName string, required bool) {
 	if rules.Kind == dedup.KindOff {
 		return
 	}
@@ -109,7 +109,7 @@ func describeHeader(op *huma.Operation, rules dedup.Rules, name string, required
 		fmt.Sprintf("Identifies one logical request, and stays the same on each retry. Within %s of its completion, a repeat %s.", rules.Window, repeat))
 }
 
-func (b *binder) describeRefusal(f *forward, refusal *message.Error) {
+func (b *binder) describeRefusal(f *typedRoute, refusal *message.Error) {
 	status := edge.StatusOf(refusal)
 	if refusal.Is(dedup.ErrDuplicate) {
 		status = cmp.Or(f.answers.DuplicateStatus, status)

@@ -13,7 +13,7 @@ import (
 )
 
 // startSpan continues the caller's trace, unless the user's own instrumentation has done so.
-func (f *forward) startSpan(r *http.Request) (context.Context, observe.Span) {
+func (f *typedRoute) startSpan(r *http.Request) (context.Context, observe.Span) {
 	ctx, observer := edge.Trace(r), f.server.port.Observer()
 	if !observer.Tracing() {
 		return ctx, observe.Span{}
