@@ -92,7 +92,8 @@ func (s *stores) reach(ctx context.Context, address string, mode access) (store,
 
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
-	if err := opened.Ping(ctx); err != nil {
+	err = opened.Ping(ctx)
+	if err != nil && !errors.Is(err, durability.ErrUnavailable) { // a read-only database can still be inspected
 		return nil, fmt.Errorf("reach %s: %w", kind, err)
 	}
 	return opened, nil

@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
-// bulk is a [trip] for the statements that every call pays for. It writes their
+// bulk is a [roundTrip] for the statements that every call pays for. It writes their
 // arrays and reads their rows in binary itself, since pgx's reflection on each
 // element costs about as much as the server's work on it.
 type bulk struct {
@@ -29,13 +29,13 @@ type bulkStatement struct {
 	changed *int
 }
 
-// overRows is a statement that takes an array for each column, and its form for a single row, which the server starts faster.
-type overRows struct{ many, one string }
+// bulkSQL is a statement that takes an array for each column, and its form for a single row, which the server starts faster.
+type bulkSQL struct{ many, one string }
 
 var arrayParam = regexp.MustCompile(`(?:unnest|ANY )\((\$\d+::\w+)\[\]\)`)
 
-func forRows(template string) overRows {
-	return overRows{template, arrayParam.ReplaceAllString(template, "$1")}
+func forRows(template string) bulkSQL {
+	return bulkSQL{template, arrayParam.ReplaceAllString(template, "$1")}
 }
 
 const (
@@ -55,7 +55,7 @@ func (s *Store) newBulk() *bulk {
 }
 
 // add begins a statement over so many rows. Its columns follow, in order.
-func (b *bulk) add(statement overRows, rows int, eachRow func(row [][]byte), changed *int) {
+func (b *bulk) add(statement bulkSQL, rows int, eachRow func(row [][]byte), changed *int) {
 	template := statement.many
 	if rows == 1 {
 		template = statement.one
@@ -64,7 +64,7 @@ func (b *bulk) add(statement overRows, rows int, eachRow func(row [][]byte), cha
 }
 
 // waitLongerForLocks suits envelopes, whose batches have no way round a lock.
-func (b *bulk) waitLongerForLocks() { b.add(overRows{many: longerLockWait}, 0, nil, nil) }
+func (b *bulk) waitLongerForLocks() { b.add(bulkSQL{many: longerLockWait}, 0, nil, nil) }
 
 // commit runs the statements in one transaction, with the settings forClaims. After an error, whatever they returned is void.
 func (b *bulk) commit(ctx context.Context) error {
@@ -75,18 +75,11 @@ func (b *bulk) commit(ctx context.Context) error {
 	}
 	defer conn.Release()
 	if !hasSessionSettings(conn.Conn()) {
-		b.statements = append([]bulkStatement{{sql: beginTrip}, {sql: forClaims}}, b.statements...)
-		b.add(overRows{many: `COMMIT`}, 0, nil, nil)
+		b.statements = append([]bulkStatement{{sql: beginReadCommitted}, {sql: forClaims}}, b.statements...)
+		b.add(bulkSQL{many: `COMMIT`}, 0, nil, nil)
 	}
 	err = b.run(ctx, conn.Conn())
-	switch refusal := rejected(err); {
-	case refusal == nil:
-	case refusal.Code == codeStalePlan || refusal.Code == codeUnknownStatement:
-		_ = conn.Conn().Close(ctx) // the next one prepares its statements anew
-	case conn.Conn().PgConn().TxStatus() != statusIdle:
-		_, _ = conn.Exec(ctx, `ROLLBACK`) // if this fails, the pool drops the connection
-	}
-	return err
+	return b.store.finish(ctx, conn.Conn(), err)
 }
 
 func (b *bulk) run(ctx context.Context, conn *pgx.Conn) (err error) {

@@ -25,23 +25,23 @@ func slotParam(id dedup.ID) pgtype.UUID {
 	return pgtype.UUID{Bytes: [16]byte(slotOf(&id)), Valid: true}
 }
 
-// asked is a change and its place among the caller's answers.
-type asked struct {
+// pendingChange is a change and its place among the caller's answers.
+type pendingChange struct {
 	*dedup.Change
 	answer *dedup.Answer
 }
 
-func (a asked) answered() bool { return a.answer.Verdict != 0 }
+func (a pendingChange) answered() bool { return a.answer.Verdict != 0 }
 
 // WriteClaims implements dedup.Store. New keys, completions and releases share
 // one round trip, and so do repeats. Takeovers, renewals and locked rows take another.
 func (s *Store) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedup.Answer, error) {
-	answers, sorted := make([]dedup.Answer, len(changes)), make([]asked, len(changes))
+	answers, sorted := make([]dedup.Answer, len(changes)), make([]pendingChange, len(changes))
 	for i := range changes {
-		sorted[i] = asked{&changes[i], &answers[i]}
+		sorted[i] = pendingChange{&changes[i], &answers[i]}
 	}
 	// In one order everywhere, so that batches cannot deadlock.
-	slices.SortFunc(sorted, func(x, y asked) int {
+	slices.SortFunc(sorted, func(x, y pendingChange) int {
 		return cmp.Or(cmp.Compare(x.Action, y.Action), bytes.Compare(slotOf(&x.ID), slotOf(&y.ID)))
 	})
 
@@ -49,7 +49,7 @@ func (s *Store) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedu
 	if err := s.writeTogether(ctx, sorted); err != nil && rejected(err) == nil {
 		return nil, err
 	}
-	left := slices.DeleteFunc(sorted, asked.answered)
+	left := slices.DeleteFunc(sorted, pendingChange.answered)
 	if len(left) == 0 {
 		return answers, nil
 	}
@@ -68,8 +68,8 @@ func (s *Store) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedu
 }
 
 // writeApart gives each change a subtransaction, so that its lock wait or its fault is its own.
-func (s *Store) writeApart(ctx context.Context, changes []asked) error {
-	t := s.newTrip(forClaims)
+func (s *Store) writeApart(ctx context.Context, changes []pendingChange) error {
+	t := s.newRoundTrip(forClaims)
 	t.add(`LOCK {schema}.claims IN ROW EXCLUSIVE MODE`) // a locked table is waited for once
 	for _, a := range changes {
 		answer := a.answer

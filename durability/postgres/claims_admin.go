@@ -45,7 +45,7 @@ func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.
 // ForceClaim implements dedup.Store.
 func (s *Store) ForceClaim(ctx context.Context, id dedup.ID, action dedup.Action) (bool, error) {
 	var changed int
-	t := s.newTrip(forEnvelopes)
+	t := s.newRoundTrip(forEnvelopes)
 	switch action {
 	case dedup.ActionRelease:
 		t.add(`DELETE FROM {schema}.claims WHERE slot = {schema}.slot_of($1) AND id = $1`, id[:]).Exec(countInto(&changed))

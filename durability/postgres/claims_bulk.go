@@ -58,7 +58,7 @@ func (o *claimOrder) readFirst() bool {
 }
 
 // writeTogether answers the changes that nothing is in the way of, and leaves the others unanswered.
-func (s *Store) writeTogether(ctx context.Context, sorted []asked) error {
+func (s *Store) writeTogether(ctx context.Context, sorted []pendingChange) error {
 	claims := only(sorted, dedup.ActionClaim)
 	absent, readFirst := claims, len(claims) > 0 && s.claimOrder.readFirst()
 	if readFirst {
@@ -88,7 +88,7 @@ func (s *Store) writeTogether(ctx context.Context, sorted []asked) error {
 }
 
 // answerRepeats answers the claims whose keys are certainly taken, and returns those that have no row.
-func (s *Store) answerRepeats(ctx context.Context, claims []asked) (absent []asked, err error) {
+func (s *Store) answerRepeats(ctx context.Context, claims []pendingChange) (absent []pendingChange, err error) {
 	found := make([]bool, len(claims))
 	b := s.newBulk()
 	b.add(readClaims, len(claims), func(row [][]byte) {
@@ -118,7 +118,7 @@ func (s *Store) answerRepeats(ctx context.Context, claims []asked) (absent []ask
 }
 
 // changeClaims returns how many of the claims it made.
-func (s *Store) changeClaims(ctx context.Context, claims, settlements, releases []asked) (made int, err error) {
+func (s *Store) changeClaims(ctx context.Context, claims, settlements, releases []pendingChange) (made int, err error) {
 	if len(claims)+len(settlements)+len(releases) == 0 {
 		return 0, nil
 	}
@@ -127,24 +127,24 @@ func (s *Store) changeClaims(ctx context.Context, claims, settlements, releases 
 	if len(claims) > 0 {
 		b.add(insertClaims, len(claims), nil, &made)
 		addOwners(b, claims)
-		addSpans(b, claims, func(a *asked) time.Duration { return a.Lease })
-		addSpans(b, claims, func(a *asked) time.Duration { return a.Window })
-		addBools(b, claims, func(a *asked) bool { return a.AtMostOnce })
-		addTexts(b, claims, func(a *asked) string { return a.Label.Tenant })
-		addTexts(b, claims, func(a *asked) string { return a.Label.Caller })
-		addTexts(b, claims, func(a *asked) string { return a.Label.Operation })
-		addTexts(b, claims, func(a *asked) string { return a.Label.Key })
-		addBytes(b, claims, func(a *asked) []byte { return a.Fingerprint })
-		addBytes(b, claims, func(a *asked) []byte { return a.ID[:] })
+		addSpans(b, claims, func(a *pendingChange) time.Duration { return a.Lease })
+		addSpans(b, claims, func(a *pendingChange) time.Duration { return a.Window })
+		addBools(b, claims, func(a *pendingChange) bool { return a.AtMostOnce })
+		addTexts(b, claims, func(a *pendingChange) string { return a.Label.Tenant })
+		addTexts(b, claims, func(a *pendingChange) string { return a.Label.Caller })
+		addTexts(b, claims, func(a *pendingChange) string { return a.Label.Operation })
+		addTexts(b, claims, func(a *pendingChange) string { return a.Label.Key })
+		addBytes(b, claims, func(a *pendingChange) []byte { return a.Fingerprint })
+		addBytes(b, claims, func(a *pendingChange) []byte { return a.ID[:] })
 	}
 	var settled int
 	if len(settlements) > 0 {
 		b.add(settleClaims, len(settlements), nil, &settled)
 		addOwners(b, settlements)
-		addInts(b, settlements, func(a *asked) int64 { return int64(a.State) })
-		addBytes(b, settlements, func(a *asked) []byte { return a.Reply })
+		addInts(b, settlements, func(a *pendingChange) int64 { return int64(a.State) })
+		addBytes(b, settlements, func(a *pendingChange) []byte { return a.Reply })
 	}
-	var released []asked
+	var released []pendingChange
 	if len(releases) > 0 {
 		b.add(releaseClaims, len(releases), func(row [][]byte) {
 			i := find(releases, row[0])
@@ -170,31 +170,31 @@ func (s *Store) changeClaims(ctx context.Context, claims, settlements, releases 
 	return made, nil
 }
 
-func addSlots(b *bulk, changes []asked) {
-	addColumn(b, pgtype.UUIDOID, changes, func(to []byte, a *asked) []byte { return append(to, slotOf(&a.ID)...) })
+func addSlots(b *bulk, changes []pendingChange) {
+	addColumn(b, pgtype.UUIDOID, changes, func(to []byte, a *pendingChange) []byte { return append(to, slotOf(&a.ID)...) })
 }
 
-func addOwners(b *bulk, changes []asked) {
+func addOwners(b *bulk, changes []pendingChange) {
 	addSlots(b, changes)
-	addInts(b, changes, func(a *asked) int64 { return a.Token })
+	addInts(b, changes, func(a *pendingChange) int64 { return a.Token })
 }
 
-func grant(changes []asked) {
+func grant(changes []pendingChange) {
 	for _, a := range changes {
 		a.answer.Verdict = dedup.Applied
 	}
 }
 
 // only returns the part of sorted that has an action.
-func only(sorted []asked, action dedup.Action) []asked {
-	byAction := func(a asked, action dedup.Action) int { return cmp.Compare(a.Action, action) }
+func only(sorted []pendingChange, action dedup.Action) []pendingChange {
+	byAction := func(a pendingChange, action dedup.Action) int { return cmp.Compare(a.Action, action) }
 	from, _ := slices.BinarySearchFunc(sorted, action, byAction)
 	to, _ := slices.BinarySearchFunc(sorted, action+1, byAction)
 	return sorted[from:to]
 }
 
 // find returns the place of the first change with a slot, among those of one action.
-func find(sorted []asked, slot []byte) int {
-	i, _ := slices.BinarySearchFunc(sorted, slot, func(a asked, slot []byte) int { return bytes.Compare(slotOf(&a.ID), slot) })
+func find(sorted []pendingChange, slot []byte) int {
+	i, _ := slices.BinarySearchFunc(sorted, slot, func(a pendingChange, slot []byte) int { return bytes.Compare(slotOf(&a.ID), slot) })
 	return i
 }

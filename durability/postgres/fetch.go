@@ -10,19 +10,19 @@ import (
 	"github.com/gulobus/gulo/durability"
 )
 
-// unheld says that no live lease is on an envelope e.
-const unheld = `(e.token IS NULL OR (e.visible_at <= statement_timestamp() AND NOT {schema}.envelope_renewed(e.sequence, e.token)))`
+// notLeased says that no live lease is on an envelope e.
+const notLeased = `(e.token IS NULL OR (e.visible_at <= statement_timestamp() AND NOT {schema}.envelope_renewed(e.sequence, e.token)))`
 
 // fetchDue asks again once it has the lock, which a renewal may have held a moment before.
 const fetchDue = `
 	WITH due AS MATERIALIZED (
 		SELECT ctid AS place, visible_at AS due_at, token IS NOT NULL AS lapsed FROM {schema}.envelopes AS e
-		WHERE queue = $1 AND NOT blocked AND visible_at BETWEEN coalesce($2::timestamptz, '-infinity') AND statement_timestamp() AND ` + unheld + `
+		WHERE queue = $1 AND NOT blocked AND visible_at BETWEEN coalesce($2::timestamptz, '-infinity') AND statement_timestamp() AND ` + notLeased + `
 		ORDER BY visible_at, sequence LIMIT $3 FOR UPDATE SKIP LOCKED
 	), leased AS (
 		UPDATE {schema}.envelopes AS e
 		SET token = $4, visible_at = statement_timestamp() + $5::interval, lapses = lapses + lapsed::int4
-		FROM due WHERE e.ctid = due.place AND ` + unheld + `
+		FROM due WHERE e.ctid = due.place AND ` + notLeased + `
 		RETURNING group_key, name, handler, message_id, ticket, envelope, sequence, attempts::int8, lapses::int8, lapsed, due_at
 	)
 	SELECT *, (SELECT count(*) FROM due) FROM leased ORDER BY due_at, sequence`
@@ -40,9 +40,9 @@ func (s *Store) Fetch(ctx context.Context, queue string, limit int, lease time.D
 	cursor, token := s.cursorOf(queue), rand.Int64()
 	b := s.newBulk()
 	b.waitLongerForLocks()
-	b.add(overRows{one: `SELECT {schema}.advance_groups($1)`}, 1, nil, nil)
+	b.add(bulkSQL{one: `SELECT {schema}.advance_groups($1)`}, 1, nil, nil)
 	addTexts(b, one(queue), itself)
-	b.add(overRows{one: fetchDue}, 1, func(row [][]byte) {
+	b.add(bulkSQL{one: fetchDue}, 1, func(row [][]byte) {
 		if fetched == nil {
 			fetched = make([]durability.Delivery, 0, intOf(row[11]))
 		}

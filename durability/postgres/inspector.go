@@ -56,7 +56,7 @@ func (s *Store) ScheduledEntries(ctx context.Context, limit int) ([]durability.E
 
 // RunScheduled implements durability.Inspector.
 func (s *Store) RunScheduled(ctx context.Context) (changed int, err error) {
-	t := s.newTrip(forOperators)
+	t := s.newRoundTrip(forOperators)
 	t.add(`UPDATE {schema}.envelopes SET visible_at = statement_timestamp() WHERE ` + notYetDue).Exec(countInto(&changed))
 	if err := t.inspect(ctx); err != nil {
 		return 0, err

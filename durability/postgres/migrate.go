@@ -157,7 +157,7 @@ func (s *Store) migrate(ctx context.Context, pool *pgxpool.Pool, part durability
 // version returns the latest applied version. Unlike goose's own queries, it never creates the table.
 func (s *Store) version(ctx context.Context, part durability.Part) (applied int, err error) {
 	ask := func(into any, template string, args ...any) error {
-		t := s.newTrip(forOperators)
+		t := s.newRoundTrip(forOperators)
 		t.add(template, args...).QueryRow(func(row pgx.Row) error { return row.Scan(into) })
 		return t.commit(ctx)
 	}

@@ -73,7 +73,7 @@ func (a *announcer) run() {
 		}
 
 		ctx, cancel := context.WithTimeout(context.Background(), announceTimeout)
-		t := a.store.newTrip(`SELECT set_config('synchronous_commit', 'off', true)`)
+		t := a.store.newRoundTrip(`SELECT set_config('synchronous_commit', 'off', true)`)
 		t.add(`SELECT pg_notify($1, $2 || ' ' || queue) FROM unnest($3::text[]) AS queue`, string(a.store.schema), a.sender, queues)
 		_ = t.commit(ctx) // polling covers a lost notification
 		cancel()

@@ -27,7 +27,7 @@ const (
 		SELECT (position - 1)::int4 FROM asked
 		WHERE token = (SELECT token FROM {schema}.envelopes WHERE sequence = asked.sequence)`
 
-	cancelEnvelopes = `DELETE FROM {schema}.envelopes AS e WHERE ticket = $1 AND ticket <> '' AND ` + unheld
+	cancelEnvelopes = `DELETE FROM {schema}.envelopes AS e WHERE ticket = $1 AND ticket <> '' AND ` + notLeased
 )
 
 // Each takes the position, the sequence and the token, and a failure's statement the rest too.
@@ -35,23 +35,23 @@ const (
 	receiptColumns = `SELECT unnest($1::int8[]) AS position, unnest($2::int8[]) AS sequence, unnest($3::int8[]) AS token`
 	failureColumns = receiptColumns + `, unnest($4::text[]) AS reason, unnest($5::text[]) AS error,
 		unnest($6::int8[]) AS attempts, unnest($7::interval[]) AS delay`
-	heldEnvelope = ` AS asked WHERE e.sequence = asked.sequence AND e.token = asked.token`
+	stillLeased = ` AS asked WHERE e.sequence = asked.sequence AND e.token = asked.token`
 )
 
-var settleStatements = [...]overRows{
+var settleStatements = [...]bulkSQL{
 	durability.Done: forRows(`
-		DELETE FROM {schema}.envelopes AS e USING (` + receiptColumns + `)` + heldEnvelope + `
+		DELETE FROM {schema}.envelopes AS e USING (` + receiptColumns + `)` + stillLeased + `
 		RETURNING asked.position`),
 
 	durability.Retry: forRows(`
 		UPDATE {schema}.envelopes AS e
 		SET token = NULL, visible_at = statement_timestamp() + asked.delay, reason = asked.reason, error = asked.error, attempts = asked.attempts
-		FROM (` + failureColumns + `)` + heldEnvelope + `
+		FROM (` + failureColumns + `)` + stillLeased + `
 		RETURNING asked.position`),
 
 	durability.Dead: forRows(`
 		WITH removed AS (
-			DELETE FROM {schema}.envelopes AS e USING (` + failureColumns + `)` + heldEnvelope + `
+			DELETE FROM {schema}.envelopes AS e USING (` + failureColumns + `)` + stillLeased + `
 			RETURNING ` + entryColumns + `, asked.position, asked.reason, asked.error, asked.attempts
 		), buried AS (
 			INSERT INTO {schema}.dead_letters (` + entryColumns + `, reason, error, attempts)
@@ -63,7 +63,7 @@ var settleStatements = [...]overRows{
 // Renew implements durability.Queues.
 func (s *Store) Renew(ctx context.Context, receipts []durability.Receipt, lease time.Duration) ([]bool, error) {
 	var positions []int32
-	t := s.newTrip(forEnvelopes)
+	t := s.newRoundTrip(forEnvelopes)
 	t.add(renewEnvelopes,
 		column(receipts, func(r *durability.Receipt) int64 { return r.Sequence }),
 		column(receipts, func(r *durability.Receipt) int64 { return r.Token }),
@@ -72,11 +72,11 @@ func (s *Store) Renew(ctx context.Context, receipts []durability.Receipt, lease 
 	if err := t.commit(ctx); err != nil {
 		return nil, err
 	}
-	held := make([]bool, len(receipts))
+	leased := make([]bool, len(receipts))
 	for _, position := range positions {
-		held[position] = true
+		leased[position] = true
 	}
-	return held, nil
+	return leased, nil
 }
 
 // Settle implements durability.Queues.
@@ -94,14 +94,14 @@ func (s *Store) Settle(ctx context.Context, settlements []durability.Settlement)
 		byOutcome[outcome] = append(byOutcome[outcome], ending{&settlements[i], int64(i)})
 	}
 
-	held := make([]bool, len(settlements))
+	leased := make([]bool, len(settlements))
 	b := s.newBulk()
 	b.waitLongerForLocks()
 	for outcome, endings := range byOutcome {
 		if len(endings) == 0 {
 			continue
 		}
-		b.add(settleStatements[outcome], len(endings), func(row [][]byte) { held[intOf(row[0])] = true }, nil)
+		b.add(settleStatements[outcome], len(endings), func(row [][]byte) { leased[intOf(row[0])] = true }, nil)
 		addInts(b, endings, func(e *ending) int64 { return e.position })
 		addInts(b, endings, func(e *ending) int64 { return e.Sequence })
 		addInts(b, endings, func(e *ending) int64 { return e.Token })
@@ -115,7 +115,7 @@ func (s *Store) Settle(ctx context.Context, settlements []durability.Settlement)
 	if err := b.commit(ctx); err != nil {
 		return nil, err
 	}
-	return held, nil
+	return leased, nil
 }
 
 // Cancel implements durability.Queues.

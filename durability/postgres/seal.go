@@ -76,7 +76,7 @@ func (t *transaction) bringIntoView(ctx context.Context, batch *pgx.Batch, c ded
 		return err
 	}
 	var row string
-	outside := s.newTrip(forEnvelopes)
+	outside := s.newRoundTrip(forEnvelopes)
 	outside.add(withdrawClaim, slotParam(c.ID), c.Token).QueryRow(func(r pgx.Row) error {
 		if err := r.Scan(&row); !errors.Is(err, pgx.ErrNoRows) {
 			return err

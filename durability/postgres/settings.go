@@ -24,6 +24,7 @@ var settings = []setting{
 	{"enable_bitmapscan", "'off'", "'off'", "NULL"},
 	{"enable_hashjoin", "'off'", "NULL", "NULL"},
 	{"enable_mergejoin", "'off'", "NULL", "NULL"},
+	{"client_min_messages", "'warning'", "'warning'", "'warning'"}, // for takeWarning
 	{"jit", "'off'", "'off'", "'off'"},
 	{"plan_cache_mode", "'force_generic_plan'", "'force_generic_plan'", "'force_custom_plan'"},
 	{"lock_timeout", "'100ms'", envelopeLockWait, "NULL"},
@@ -49,18 +50,22 @@ func selectSettings(local bool, value func(setting) string) string {
 
 const sessionSettingsKey = "gulo.session-settings"
 
-// keepSettingsInSessions spares claims three statements in each trip, wherever a
-// connection has a server session to itself that no hook of the pool can reset.
-func keepSettingsInSessions(config *pgxpool.Config) {
-	if config.PrepareConn != nil || config.BeforeAcquire != nil || config.AfterRelease != nil { //nolint:staticcheck // users may still set BeforeAcquire
-		return
-	}
+// prepareSessions learns the database's encoding from each new connection. It also
+// spares claims three statements in each round trip, wherever a connection has a
+// server session to itself that no hook of the pool can reset.
+func (s *Store) prepareSessions(config *pgxpool.Config) {
+	mayBeReset := config.PrepareConn != nil || config.BeforeAcquire != nil || config.AfterRelease != nil //nolint:staticcheck // users may still set BeforeAcquire
 	usersHook := config.AfterConnect
 	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
 		if usersHook != nil {
-			if err := usersHook(ctx, conn); err != nil {
+			err := usersHook(ctx, conn)
+			if err != nil {
 				return err
 			}
+		}
+		s.storable.learn(conn.PgConn())
+		if mayBeReset {
+			return nil
 		}
 		tag, err := conn.Exec(ctx, forSession, pgx.QueryExecModeExec, int64(conn.PgConn().PID()))
 		conn.PgConn().CustomData()[sessionSettingsKey] = tag.RowsAffected() == 1

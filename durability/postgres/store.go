@@ -72,6 +72,8 @@ type Store struct {
 	fetchCursor sync.Map // queue → *fetchCursor
 	sweepCursor sweepCursor
 	claimOrder  claimOrder
+	storable    repertoire
+	standby     standbyCheck
 }
 
 var _ durability.Store = (*Store)(nil)
@@ -111,8 +113,14 @@ func open(options Options) (s *Store, err error) {
 	config.ConnConfig.Tracer = nil // it would be given users' replies and messages
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, defaultConnectTimeout)
 	s.prepares = config.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
+	if options.Pool != nil {
+		preferWritableHost(&config.ConnConfig.Config)
+		noteCanceledWaits(&config.ConnConfig.Config)
+	} else {
+		config.AfterConnect = nil
+	}
 	s.untuned = config.Copy()
-	keepSettingsInSessions(config)
+	s.prepareSessions(config)
 	if s.own, err = pgxpool.NewWithConfig(context.Background(), config); err != nil {
 		return nil, err
 	}
@@ -129,14 +137,14 @@ func newPool(url string) (*pgxpool.Pool, error) {
 		config.MaxConns = max(config.MaxConns, defaultPoolSize)
 	}
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, defaultConnectTimeout)
+	preferWritableHost(&config.ConnConfig.Config)
+	closeWhenReadOnly(&config.ConnConfig.Config)
+	listenToHandlersCommits(config)
 	return pgxpool.NewWithConfig(context.Background(), config)
 }
 
 // Pool returns the pool that holds handlers' transactions, for the application's own queries.
 func (s *Store) Pool() *pgxpool.Pool { return s.pool }
-
-// Ping reports whether the server answers.
-func (s *Store) Ping(ctx context.Context) error { return s.own.Ping(ctx) }
 
 // Close closes the connections that the store opened, and waits until ctx ends for those in use. Stop the bus first.
 func (s *Store) Close(ctx context.Context) error {

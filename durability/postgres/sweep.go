@@ -43,7 +43,7 @@ func (s *Store) SweepClaims(ctx context.Context, limit int) (total int, err erro
 			deleted int
 			reached time.Time
 		)
-		t := s.newTrip(forEnvelopes)
+		t := s.newRoundTrip(forEnvelopes)
 		t.add(sweepClaims, time.UnixMicro(from), limit-total).QueryRow(func(row pgx.Row) error { return row.Scan(&deleted, &reached) })
 		if err := t.commit(ctx); err != nil {
 			return total, err
