@@ -2,61 +2,15 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/gulobus/gulo/durability"
 )
 
-const (
-	// fetchable takes a queue and a time.
-	fetchable = `FROM gulo_envelopes
-		WHERE queue = ?1 AND blocked = 0 AND due_at <= ?2 AND coalesce(leased_until, 0) <= ?2`
-	// heldEntry takes a receipt's sequence and token.
-	heldEntry = `sequence = ? AND token = ?`
-)
-
-// Fetch implements durability.Queues. It takes the write lock only if a read finds work.
-func (s *Store) Fetch(ctx context.Context, queue string, limit int, lease time.Duration) (fetched []durability.Delivery, err error) {
-	if limit <= 0 {
-		return nil, nil
-	}
-	// A handler that holds the lock leaves its own entry looking lapsed, so this looks again rather than wait it out.
-	for err = errLocked; errors.Is(err, errLocked); {
-		if found, err := s.reader.exists(ctx, `SELECT 1 `+fetchable, queue, now()); !found {
-			return nil, err
-		}
-		err = s.writer.tryWrite(ctx, func(w session) (err error) {
-			fetched, err = w.fetch(ctx, queue, limit, lease)
-			return err
-		})
-	}
-	if err != nil {
-		return nil, err
-	}
-	return fetched, nil
-}
-
-func (s session) fetch(ctx context.Context, queue string, limit int, lease time.Duration) ([]durability.Delivery, error) {
-	at := now()
-	fetched, err := collect(ctx, s, func(rows *sql.Rows, d *durability.Delivery) error {
-		return scanEntry(rows, &d.Entry, &d.Sequence, &d.Attempts, &d.Lapses, &d.Lapsed)
-	}, `SELECT `+entryColumns+`, sequence, attempts, lapses, leased_until IS NOT NULL `+fetchable+`
-		ORDER BY due_at, sequence LIMIT ?3`, queue, at, limit)
-	for i := 0; i < len(fetched) && err == nil; i++ {
-		d := &fetched[i]
-		d.Token = rand.Int64()
-		if d.Lapsed {
-			d.Lapses++
-		}
-		_, err = s.exec(ctx, `UPDATE gulo_envelopes SET token = ?, leased_until = ?, lapses = ? WHERE sequence = ?`,
-			d.Token, at+lease.Microseconds(), d.Lapses, d.Sequence)
-	}
-	return fetched, err
-}
+// heldEntry takes a receipt's sequence and token.
+const heldEntry = `sequence = ? AND token = ?`
 
 // Renew implements durability.Queues. It does not wait for a handler's transaction in this store.
 func (s *Store) Renew(ctx context.Context, receipts []durability.Receipt, lease time.Duration) ([]bool, error) {

@@ -21,9 +21,12 @@ const (
 
 // Run proves a store of envelopes and claims. newStore returns one that shares
 // nothing with any other and is not yet prepared. It is called from parallel subtests.
+//
+// The tests of an optional interface, such as [durability.SelectiveFetcher], run
+// if the store has it, also behind a decorator's Unwrap, and are skipped otherwise.
 func Run(t *testing.T, newStore func(*testing.T) durability.Store) {
 	t.Run("claims", func(t *testing.T) { RunClaims(t, func(t *testing.T) dedup.Store { return newStore(t) }) })
-	for _, tests := range []map[string]func(queueSuite){queueTests, groupTests, transactionTests, inspectorTests} {
+	for _, tests := range []map[string]func(queueSuite){queueTests, groupTests, transactionTests, inspectorTests, abilityTests} {
 		for name, test := range tests {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

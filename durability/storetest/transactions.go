@@ -40,9 +40,16 @@ func (s queueSuite) sealOf(id string) (seal durability.Seal, own, nested dedup.C
 	}, own, nested
 }
 
-func (s queueSuite) sealCommits() {
+func (s queueSuite) commitInTransaction(seal durability.Seal) error {
+	return s.begin().Commit(s.Context(), seal)
+}
+
+func (s queueSuite) sealCommits()  { s.proveSealCommits(s.commitInTransaction) }
+func (s queueSuite) sealIsFenced() { s.proveSealIsFenced(s.commitInTransaction) }
+
+func (s queueSuite) proveSealCommits(commit func(durability.Seal) error) {
 	seal, own, nested := s.sealOf("1")
-	require.NoError(s, s.begin().Commit(s.Context(), seal))
+	require.NoError(s, commit(seal))
 	s.fetchOnly("sent by 1")
 	assert.Equal(s, "reply", string(s.claims.refusal(own).Reply))
 	assert.Equal(s, dedup.StateDone, s.claims.refusal(nested).State)
@@ -50,11 +57,11 @@ func (s queueSuite) sealCommits() {
 	s.claims.expect(dedup.Refused, release(own))
 
 	for _, again := range []durability.Seal{{Claims: seal.Claims}, {NestedClaims: seal.NestedClaims}, {Delivery: seal.Delivery}} {
-		assert.ErrorIs(s, s.begin().Commit(s.Context(), again), durability.ErrFenced)
+		assert.ErrorIs(s, commit(again), durability.ErrFenced)
 	}
 }
 
-func (s queueSuite) sealIsFenced() {
+func (s queueSuite) proveSealIsFenced(commit func(durability.Seal) error) {
 	for lost := range 3 {
 		seal, own, nested := s.sealOf("1")
 		switch lost {
@@ -65,7 +72,7 @@ func (s queueSuite) sealIsFenced() {
 		case 2:
 			seal.Delivery.Token++
 		}
-		require.ErrorIs(s, s.begin().Commit(s.Context(), seal), durability.ErrFenced)
+		require.ErrorIs(s, commit(seal), durability.ErrFenced)
 		s.fetchOnly()
 		assert.Equal(s, dedup.StateRunning, s.claims.refusal(own).State)
 		assert.Equal(s, dedup.StateRunning, s.claims.refusal(nested).State)

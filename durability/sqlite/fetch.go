@@ -1,0 +1,123 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/gulobus/gulo/durability"
+)
+
+var (
+	_ durability.SelectiveFetcher = (*Store)(nil)
+	_ durability.QueueLister      = (*Store)(nil)
+)
+
+// Fetch implements durability.Queues. It takes the write lock only if a read finds work.
+func (s *Store) Fetch(ctx context.Context, queue string, limit int, lease time.Duration) ([]durability.Delivery, error) {
+	fetched, _, err := s.FetchSelected(ctx, durability.Selection{Queue: queue, Limit: limit, Lease: lease})
+	return fetched, err
+}
+
+// FetchSelected implements durability.SelectiveFetcher. It takes the write lock only if a read finds work.
+func (s *Store) FetchSelected(ctx context.Context, selection durability.Selection) (fetched []durability.Delivery, more bool, err error) {
+	if selection.Limit <= 0 {
+		return nil, false, nil
+	}
+	// A handler that holds the lock leaves its own entry looking lapsed, so this looks again rather than wait it out.
+	for err = errLocked; errors.Is(err, errLocked); {
+		first, readErr := s.reader.findDue(ctx, selection, 1)
+		if len(first) == 0 || readErr != nil {
+			return nil, false, readErr
+		}
+		err = s.writer.tryWrite(ctx, func(w session) (err error) {
+			fetched, more, err = w.fetch(ctx, selection)
+			return err
+		})
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	return fetched, more, nil
+}
+
+func (s session) fetch(ctx context.Context, selection durability.Selection) (fetched []durability.Delivery, more bool, err error) {
+	due, err := s.findDue(ctx, selection, selection.Limit)
+	if err != nil {
+		return nil, false, err
+	}
+	size := 0
+	for i, entry := range due {
+		size += entry.size
+		if i > 0 && selection.MaxBytes > 0 && size > selection.MaxBytes {
+			return fetched, true, nil
+		}
+		delivery, err := s.lease(ctx, entry, selection.Lease)
+		if err != nil {
+			return nil, false, err
+		}
+		fetched = append(fetched, delivery)
+	}
+	return fetched, false, nil
+}
+
+// dueEntry is what a fetch needs in order to choose an entry, which leaves out its envelope.
+type dueEntry struct {
+	sequence, dueAt int64
+	size, lapses    int
+	lapsed          bool
+}
+
+// findDue returns up to limit entries that match, in the order in which they fell due.
+func (s session) findDue(ctx context.Context, selection durability.Selection, limit int) ([]dueEntry, error) {
+	at := now()
+	fewerLapses := math.MaxInt
+	if selection.FewerLapses > 0 {
+		fewerLapses = selection.FewerLapses
+	}
+	return collect(ctx, s, func(rows *sql.Rows, e *dueEntry) error {
+		return rows.Scan(&e.sequence, &e.dueAt, &e.size, &e.lapses, &e.lapsed)
+	}, `
+		SELECT sequence, due_at, coalesce(length(envelope), 0), lapses, leased_until IS NOT NULL
+		FROM gulo_envelopes INDEXED BY gulo_envelopes_due
+		WHERE queue = ?1 AND blocked = 0 AND due_at <= ?2 AND coalesce(leased_until, 0) <= ?2
+			AND lapses + (leased_until IS NOT NULL) < ?3
+			AND (?5 IS NULL OR handler IN (SELECT value FROM json_each(?5)))
+			AND (?6 IS NULL OR handler NOT IN (SELECT value FROM json_each(?6)))
+		ORDER BY due_at, sequence LIMIT ?4`,
+		selection.Queue, at-max(selection.OverdueBy, 0).Microseconds(), fewerLapses, limit, jsonList(selection.Only), jsonList(selection.Except))
+}
+
+// jsonList is NULL for an empty list.
+func jsonList(names []string) sql.NullString {
+	list, _ := json.Marshal(names) // strings always encode
+	return sql.NullString{String: string(list), Valid: len(names) > 0}
+}
+
+func (s session) lease(ctx context.Context, entry dueEntry, lease time.Duration) (durability.Delivery, error) {
+	d := durability.Delivery{
+		Receipt: durability.Receipt{Sequence: entry.sequence, Token: rand.Int64()},
+		Lapses:  entry.lapses,
+		Lapsed:  entry.lapsed,
+	}
+	if d.Lapsed {
+		d.Lapses++
+	}
+	err := s.row(ctx, `
+		UPDATE gulo_envelopes SET token = ?, leased_until = ?, lapses = ? WHERE sequence = ?
+		RETURNING `+entryColumns+`, attempts`,
+		[]any{d.Token, now() + lease.Microseconds(), d.Lapses, d.Sequence},
+		&d.Queue, &d.Group, &d.Name, &d.Handler, &d.MessageID, &d.Ticket, &d.Envelope, &d.Attempts)
+	return d, err
+}
+
+// QueueNames implements durability.QueueLister. It names every queue that holds an entry, due or not.
+func (s *Store) QueueNames(ctx context.Context) ([]string, error) {
+	return collect(ctx, s.reader, scanOne[string], queueNames("gulo_envelopes"))
+}
+
+func scanOne[T any](rows *sql.Rows, value *T) error { return rows.Scan(value) }
