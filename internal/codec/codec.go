@@ -2,6 +2,7 @@
 package codec
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"mime"
@@ -54,9 +55,9 @@ func Decode(body []byte, contentType string, into any) error {
 	isJSON := contentType == JSON || strings.HasSuffix(contentType, "+json")
 	switch {
 	case isJSON && isProto:
-		return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(body, message)
+		return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(bytes.TrimPrefix(body, byteOrderMark), message)
 	case isJSON:
-		return json.Unmarshal(body, into)
+		return DecodeJSON(body, into)
 	case isProto && (contentType == Protobuf || contentType == "application/x-protobuf"):
 		return proto.Unmarshal(body, message)
 	default:

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+
+	gulocodec "github.com/gulobus/gulo/internal/codec"
 )
 
 var (
@@ -27,7 +29,7 @@ func marshaller(t reflect.Type) encodeFunc {
 	case t == reflect.TypeFor[url.URL]():
 		return encodeURL
 	case t == reflect.TypeFor[json.Number]():
-		return func(e *encoder, v reflect.Value) error { return e.optionalJSON([]byte(v.String())) }
+		return encodeNumber
 	case t == reflect.TypeFor[json.RawMessage]():
 		return func(e *encoder, v reflect.Value) error { return e.optionalJSON(v.Bytes()) }
 	case !marshals(pointer) || mayInheritMarshaller(t):
@@ -81,6 +83,14 @@ func encodeTime(e *encoder, v reflect.Value) error {
 func encodeURL(e *encoder, v reflect.Value) error {
 	e.buf = appendSized(e.buf, tagString, address(v).(*url.URL).String())
 	return nil
+}
+
+func encodeNumber(e *encoder, v reflect.Value) error {
+	if rounded, decoded := gulocodec.Rounded(json.Number(v.String())); decoded {
+		e.float(rounded, 64)
+		return nil
+	}
+	return e.optionalJSON([]byte(v.String()))
 }
 
 func (e *encoder) optionalJSON(text []byte) error {
