@@ -42,7 +42,7 @@ func newBinder(title, version string) *binder {
 		OpenAPI: &huma.OpenAPI{
 			Info:       &huma.Info{Title: title, Version: version},
 			Paths:      map[string]*huma.PathItem{},
-			Components: &huma.Components{Schemas: huma.NewMapRegistry("#/components/schemas/", b.name)},
+			Components: &huma.Components{Schemas: huma.NewMapRegistry(schemaPrefix, b.name)},
 		},
 		Formats: map[string]huma.Format{"application/json": huma.DefaultJSONFormat, "json": huma.DefaultJSONFormat},
 		Transformers: []huma.Transformer{func(ctx huma.Context, _ string, failure any) (any, error) {
@@ -56,6 +56,21 @@ func newBinder(title, version string) *binder {
 }
 
 var unusedSchemas = [...]string{"huma.ErrorModel", "huma.ErrorDetail"}
+
+// register describes an operation, and returns the function that binds its
+// requests. That calls handle with a pointer to each valid bound struct.
+func (b *binder) register(in input, op huma.Operation, handle func(ctx context.Context, bound any)) (*huma.Operation, func(huma.Context)) {
+	op.MaxBodyBytes, op.SkipValidateBody = -1, in.protobuf
+	in.register(b.api, op, handle)
+	if in.acceptUnknown && in.bodyKind() == jsonBody {
+		for _, content := range b.operation.RequestBody.Content {
+			*content.Schema = *b.openSchema(content.Schema)
+		}
+	}
+	return b.operation, b.bind
+}
+
+func (b *binder) registry() huma.Registry { return b.api.OpenAPI().Components.Schemas }
 
 // Handle and ServeHTTP make the binder Huma's adapter.
 func (b *binder) Handle(operation *huma.Operation, bind func(huma.Context)) {

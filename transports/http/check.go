@@ -148,11 +148,10 @@ func (c *checker) addTyped(f *typedRoute) {
 		pattern += "{$}" // or it would match every path below
 	}
 	c.mux.Handle(pattern, f)
-	f.input.register(c.binder.api, huma.Operation{
-		Method: f.method, Path: wildcard.ReplaceAllString(f.path, "{$1}"), Summary: f.summary, MaxBodyBytes: -1,
-		OperationID: c.binder.operationID(f.method, f.path), SkipValidateBody: f.input.protobuf,
+	f.operation, f.bind = c.binder.register(f.input, huma.Operation{
+		Method: f.method, Path: wildcard.ReplaceAllString(f.path, "{$1}"), Summary: f.summary,
+		OperationID: c.binder.operationID(f.method, f.path),
 	}, f.handle)
-	f.operation, f.bind = c.binder.operation, c.binder.bind
 	c.report(f.name, checkPathParameters(f))
 	if f.target != nil {
 		described := f.target.Describe(manifest.KindHTTP, f.name, f.guard.Rules(), f.handlerHeader)

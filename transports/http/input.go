@@ -21,6 +21,17 @@ type input struct {
 	toMessage func(ctx context.Context, bound any) (message.Message, error)
 	// protobuf says that the body is a protobuf message's JSON form.
 	protobuf bool
+	// acceptUnknown lets a JSON body have members that the message lacks. They are dropped.
+	acceptUnknown bool
+}
+
+// acceptingUnknownMembers returns in with acceptUnknown set. Call it after every option, since Bind replaces the input.
+func (in input) acceptingUnknownMembers() input {
+	in.acceptUnknown = true
+	if in.protobuf {
+		in.toMessage = protobufReader(in.message, protojson.UnmarshalOptions{DiscardUnknown: true})
+	}
+	return in
 }
 
 func inputOf[In any, M message.Message](toMessage func(context.Context, *In) (M, error)) input {
@@ -42,23 +53,29 @@ func parameterInput[M message.Message]() input {
 
 func bodyInput[M message.Message]() input {
 	if t := reflect.TypeFor[M](); isProtobuf(t) {
-		type protobufBody struct {
-			RawBody []byte `contentType:"application/json"`
-		}
-		in := inputOf(func(_ context.Context, in *protobufBody) (M, error) {
-			msg := reflect.New(t.Elem()).Interface()
-			if err := protojson.Unmarshal(in.RawBody, msg.(proto.Message)); err != nil {
-				return msg.(M), message.Errorf(message.InvalidArgument, "the body is not valid: %w", err)
-			}
-			return msg.(M), nil
-		})
-		in.protobuf = true
+		in := inputOf[protobufBody, M](nil)
+		in.protobuf, in.toMessage = true, protobufReader(t, protojson.UnmarshalOptions{})
 		return in
 	}
 	type request struct {
 		Body M `required:"true"`
 	}
 	return inputOf(func(_ context.Context, in *request) (M, error) { return in.Body, nil })
+}
+
+type protobufBody struct {
+	RawBody []byte `contentType:"application/json"`
+}
+
+func protobufReader(t reflect.Type, options protojson.UnmarshalOptions) func(context.Context, any) (message.Message, error) {
+	return func(_ context.Context, bound any) (message.Message, error) {
+		msg := reflect.New(t.Elem()).Interface()
+		err := options.Unmarshal(bound.(*protobufBody).RawBody, msg.(proto.Message))
+		if err != nil {
+			return nil, message.Errorf(message.InvalidArgument, "the body is not valid: %w", err)
+		}
+		return msg.(message.Message), nil
+	}
 }
 
 func isProtobuf(t reflect.Type) bool { return codec.ContentType(t) == codec.Protobuf }
