@@ -62,3 +62,7 @@ type QueueLister interface {
 // ErrNeedsMigration is the error of an optional interface whose tables the
 // database lacks, because the store may not migrate it.
 var ErrNeedsMigration = errors.New("the store's schema is too old for this feature")
+
+// ErrNotCommitted is wrapped beside [ErrUnavailable] by a store that knows that a
+// commit did not happen, as when it got no connection. The bus may then try again.
+var ErrNotCommitted = errors.New("nothing was committed")

@@ -14,6 +14,35 @@ func Find[T any](store Store) (found T, ok bool) {
 	return found, ok
 }
 
+// FindReplacement is [Find] for an ability that is used in place of one of the
+// store's plain methods. A decorator with no Unwrap may override that method, and
+// have the ability only because it embeds a store that does: it is not bypassed.
+func FindReplacement[T any](store Store) (found T, ok bool) {
+	for layer := store; layer != nil; layer = unwrap(layer) {
+		found, ok = layer.(T)
+		if ok && (unwrap(layer) != nil || !embeds(reflect.TypeOf(layer), reflect.TypeFor[T]())) {
+			return found, true
+		}
+	}
+	var none T
+	return none, false
+}
+
+func embeds(layer, ability reflect.Type) bool {
+	if layer.Kind() == reflect.Pointer {
+		layer = layer.Elem()
+	}
+	if layer.Kind() != reflect.Struct {
+		return false
+	}
+	for field := range layer.Fields() {
+		if field.Anonymous && (field.Type.Implements(ability) || reflect.PointerTo(field.Type).Implements(ability)) {
+			return true
+		}
+	}
+	return false
+}
+
 // SameStore reports whether a and b are one store, once their decorators are taken off.
 func SameStore(a, b Store) bool {
 	a, b = innermost(a), innermost(b)

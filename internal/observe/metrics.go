@@ -12,6 +12,7 @@ import (
 type instruments struct {
 	meter                          metric.Meter
 	claims, deliveries, swept      metric.Int64Counter
+	overdue                        metric.Int64Counter
 	storeDuration, handlerDuration metric.Float64Histogram
 	sweepDuration                  metric.Float64Histogram
 	batchSize                      metric.Int64Histogram
@@ -37,6 +38,7 @@ func newInstruments(meter metric.Meter) (*instruments, error) {
 		claims:          counter("gulo.claims", "{call}", "Guarded calls, by what their claim answered."),
 		deliveries:      counter("gulo.deliveries", "{delivery}", "Deliveries of queued messages, by how they ended."),
 		swept:           counter("gulo.sweep.deleted", "{row}", "Rows that the sweeper deleted."),
+		overdue:         counter("gulo.handler.overdue", "{call}", "Handlers that were still running long after their timeout."),
 		storeDuration:   duration("gulo.store.duration", "Time that one operation on the store took."),
 		handlerDuration: duration("gulo.handler.duration", "Time that a handler and its commit took."),
 		sweepDuration:   duration("gulo.sweep.duration", "Time that one whole sweep took."),
@@ -88,6 +90,14 @@ func (o *Observer) Handler(ctx context.Context, operation string, start time.Tim
 	}
 	o.metrics.handlerDuration.Record(ctx, time.Since(start).Seconds(), metric.WithAttributes(
 		attribute.String("gulo.operation", operation), attribute.String("gulo.outcome", outcome)))
+}
+
+// Overdue logs and counts a handler that has ignored the end of its context.
+func (o *Observer) Overdue(operation string, timeout time.Duration) {
+	o.Log.Warn("a handler is still running long after its timeout: it does not heed its context", "operation", operation, "timeout", timeout)
+	if o.metrics != nil {
+		o.metrics.overdue.Add(context.Background(), 1, metric.WithAttributes(attribute.String("gulo.operation", operation)))
+	}
 }
 
 // Delivery counts the end of a queued message's delivery.
