@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/internal/forward"
 	"github.com/gulobus/gulo/internal/handler"
 	"github.com/gulobus/gulo/internal/text"
 	"github.com/gulobus/gulo/manifest"
@@ -45,8 +46,8 @@ func (t attached) Check() (operations []manifest.Operation, errs []error) {
 		t.checkRequestSubject(findings{"remote " + r.subject, &errs}, r.subject, false)
 	}
 	for i, l := range t.listeners {
-		found := findings{"listener " + l.name(), &errs}
-		found.addIf(slices.ContainsFunc(t.listeners[:i], func(other *listener) bool { return other.name() == l.name() }),
+		found := findings{"listener " + l.Name(), &errs}
+		found.addIf(slices.ContainsFunc(t.listeners[:i], func(other *listener) bool { return other.Name() == l.Name() }),
 			"it is declared twice: give each listener a consumer of its own")
 		operations = append(operations, l.check(found))
 	}
@@ -69,7 +70,7 @@ func (t *Transport) checkOptions(found findings) {
 	found.addIf(servers != 1, "set exactly one of URL, Conn and InProcess")
 	found.addIf(o.Conn != nil && len(o.ConnectOptions) > 0, "ConnectOptions cannot apply to Conn, which is connected already: remove them")
 	found.addIf(o.Timeout < 0 || o.RequestTimeout < 0 || o.MaxRequests < 0, "Timeout, RequestTimeout and MaxRequests cannot be negative")
-	found.addIf(t.malformed, "a zero Endpoint was given: make one with Route, Listen, Remote or Serve")
+	found.addIf(t.hasZeroEndpoint, "a zero Endpoint was given: make one with Route, Listen, Remote or Serve")
 	seen := map[string]bool{}
 	for _, config := range o.Streams {
 		found.add(checkName("stream", config.Name))
@@ -90,8 +91,8 @@ func (t *Transport) checkRequestSubject(found findings, subject string, wildcard
 
 func (l *listener) check(found findings) manifest.Operation {
 	b := l.transport.bus
-	found.add(checkName("stream", l.stream))
-	found.add(checkName("consumer", l.consumer))
+	found.add(checkName("stream", l.Endpoint))
+	found.add(checkName("consumer", l.Group))
 	for _, subject := range l.subjects {
 		found.add(checkSubject(subject, true))
 	}
@@ -100,31 +101,40 @@ func (l *listener) check(found findings) manifest.Operation {
 	found.addIf(l.existing && (len(l.subjects) > 0 || l.ackWait != 0 || l.inOrder),
 		"an Existing consumer is never changed: remove Subjects, AckWait and InOrder, and set them where it is managed")
 
-	operation := manifest.Operation{Kind: manifest.KindNATS, Name: l.name(), Guarantee: manifest.Unguarded}
+	operation := manifest.Operation{Kind: manifest.KindNATS, Name: l.Name(), Guarantee: manifest.Unguarded}
+	if l.messageType != nil {
+		err := b.Handles(l.messageType)
+		found.add(err)
+		if err != nil {
+			return operation
+		}
+		l.messageName = nameOf(l.messageType)
+	}
+	for _, subject := range orEverySubject(l.subjects) {
+		l.naming = l.naming.with(naming{{Subject: subject, Name: l.messageName}})
+	}
+	l.bookmarks = newBookmarkKeeper(l)
 	if l.messageType == nil {
 		return operation
 	}
-	if err := b.Handles(l.messageType); err != nil {
-		found.add(err)
+	target, err := b.Target(l.messageType, nil, handler.Unary)
+	if err != nil { // an event, whose subscribers each have an entry
+		operation.Handler = l.messageName
 		return operation
 	}
-	l.messageName = nameOf(l.messageType)
-	if target, err := b.Target(l.messageType, nil, handler.Unary); err == nil {
-		return target.Describe(manifest.KindNATS, l.name(), dedup.Rules{}, target.Rules().Header)
-	}
-	operation.Handler = l.messageName // an event, whose subscribers each have an entry
-	return operation
+	return target.Describe(manifest.KindNATS, l.Name(), dedup.Rules{}, target.Rules().Header)
 }
 
 func (r *responder) check(found findings) manifest.Operation {
 	r.transport.checkRequestSubject(found, r.subject, true)
 	target, err := r.transport.bus.Target(r.messageType, nil, handler.Unary)
-	if found.add(err); err != nil {
+	found.add(err)
+	if err != nil {
 		return manifest.Operation{}
 	}
 	r.messageName = nameOf(r.messageType)
-	r.needsCaller = target.Rules().Kind == dedup.KindIdempotent && !r.anonymous
-	found.addIf(r.needsCaller && !r.trusted,
+	r.edge = &forward.Edge{Name: r.subject, Log: r.transport.host.Log, NeedsCaller: target.Rules().Kind == dedup.KindIdempotent && !r.anonymous}
+	found.addIf(r.edge.NeedsCaller && !r.trusted,
 		"its handler replays stored replies, so callers must be told apart: add gulonats.Trusted(), or gulonats.Anonymous() if they may share replies")
 	return target.Describe(manifest.KindNATS, r.subject, dedup.Rules{}, target.Rules().Header)
 }
@@ -136,7 +146,8 @@ func nameOf(messageType reflect.Type) string {
 }
 
 func checkName(of, name string) error {
-	if err := text.CheckName(name); err != nil {
+	err := text.CheckName(name)
+	if err != nil {
 		return fmt.Errorf("the name of %s %q %w", of, name, err)
 	}
 	if strings.ContainsAny(name, `.*>/\ `) {
@@ -161,18 +172,4 @@ func checkSubject(subject string, wildcards bool) error {
 		}
 	}
 	return nil
-}
-
-// overlap reports whether some subject matches both filters.
-func overlap(first, second string) bool {
-	x, y := strings.Split(first, "."), strings.Split(second, ".")
-	for i := range min(len(x), len(y)) {
-		if x[i] == ">" || y[i] == ">" {
-			return true
-		}
-		if x[i] != y[i] && x[i] != "*" && y[i] != "*" {
-			return false
-		}
-	}
-	return len(x) == len(y)
 }

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/gulobus/gulo/internal/broker"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -23,7 +24,7 @@ func Route[M message.Message](subject string) Endpoint {
 // message. The bus needs a store, since a message is acknowledged once it is there.
 func Listen(stream, consumer string, options ...ListenOption) Endpoint {
 	return Endpoint{func(t *Transport) {
-		l := &listener{transport: t, stream: stream, consumer: consumer}
+		l := &listener{transport: t, Listener: broker.Listener{Host: t.host, Bus: t.bus, Endpoint: stream, Group: consumer}}
 		for _, option := range options {
 			option.applyToListener(l)
 		}

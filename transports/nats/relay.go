@@ -3,7 +3,6 @@ package gulonats
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"reflect"
 	"time"
@@ -11,25 +10,24 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/broker"
 	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/internal/port"
-	"github.com/gulobus/gulo/internal/refusal"
-	"github.com/gulobus/gulo/internal/retry"
 	"github.com/gulobus/gulo/message"
 )
 
-// The reasons for which a message does not leave, beside BODY_TOO_LARGE.
+// The reasons for which a message does not leave, beside those of every broker.
 const (
-	reasonUnavailable = "BROKER_UNAVAILABLE"
-	reasonNoStream    = "NO_STREAM"
-	reasonRejected    = "STREAM_REJECTED"
+	reasonNoStream = "NO_STREAM"
+	reasonRejected = "STREAM_REJECTED"
 )
 
 // The server's codes that the client has no names for.
 const (
-	codeStoreFailed     jetstream.ErrorCode = 10077 // as when a stream is full
-	codeHeadersTooLarge jetstream.ErrorCode = 10097
+	codeInvalidStreamConfig jetstream.ErrorCode = 10052
+	codeStoreFailed         jetstream.ErrorCode = 10077 // as when a stream is full
+	codeHeadersTooLarge     jetstream.ErrorCode = 10097
+	codeDuplicateInProcess  jetstream.ErrorCode = 10158 // an earlier copy is still being replicated
 )
 
 // relay takes one type's messages from the outbox to a subject.
@@ -51,101 +49,118 @@ func (t *Transport) maxPayload() int {
 	return 0
 }
 
+func newMsg(subject string, envelope message.Envelope) *nats.Msg {
+	return &nats.Msg{Subject: subject, Header: nats.Header(broker.Encode(envelope)), Data: envelope.Body}
+}
+
 func (r *relay) deliver(ctx context.Context, envelope message.Envelope) (err error) {
 	t := r.transport
 	l, err := t.awaitLink(ctx)
 	if err != nil {
 		return outage(err)
 	}
-	ctx, span := t.startSpan(ctx, publishing, r.subject, r.subject, &envelope)
+	ctx, span := t.host.StartSpan(ctx, broker.Publishing, r.subject, r.subject, &envelope)
 	defer func() { span.End(err) }()
 
-	msg := encode(r.subject, envelope)
+	msg := newMsg(r.subject, envelope)
+	release, err := t.budget.Reserve(ctx, broker.Header(msg.Header), msg.Data)
+	if err != nil {
+		return outage(err)
+	}
+	defer release()
+
 	msg.Header.Set(jetstream.MsgIDHeader, envelope.ID)
 	ack, err := r.publish(ctx, l, msg)
-	if err == nil && ack.Duplicate && !r.isStored(ctx, l, ack, envelope.ID) {
+	if err == nil && ack.Duplicate && !isStored(ctx, l, ack, envelope.ID) {
 		// A stream remembers an ID for longer than it may keep the message. A second copy is safe, and none is not.
 		msg.Header.Del(jetstream.MsgIDHeader)
 		_, err = r.publish(ctx, l, msg)
 	}
 	if err != nil {
-		return r.judge(ctx, l, err)
+		return r.classify(ctx, l, err)
 	}
 	return nil
 }
 
 // awaitLink holds a worker through an outage for a while, or the whole backlog would circle through the store.
 func (t *Transport) awaitLink(ctx context.Context) (*link, error) {
-	l := t.link.Load()
 	for began := time.Now(); ; {
+		l := t.link.Load()
 		err := l.down()
-		if err == nil || l == nil || t.intake.Err() != nil || time.Since(began) > t.options.Timeout || !pause.For(ctx, 50*time.Millisecond) {
+		if err == nil || l == nil || t.host.Accepting.Err() != nil || time.Since(began) > t.options.Timeout {
+			return l, err
+		}
+		if !pause.For(ctx, 50*time.Millisecond) {
 			return l, err
 		}
 	}
 }
 
-func (r *relay) publish(ctx context.Context, l *link, msg *nats.Msg) (*jetstream.PubAck, error) {
-	ctx, cancel := context.WithTimeout(ctx, r.transport.options.Timeout)
-	defer cancel()
-	return l.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+func (r *relay) publish(ctx context.Context, l *link, msg *nats.Msg) (ack *jetstream.PubAck, err error) {
+	err = l.ask(ctx, r.subject, func(ctx context.Context) (err error) {
+		ack, err = l.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+		return err
+	})
+	return ack, err
 }
 
 // isStored reports whether the stream really holds the message that it calls a duplicate.
-func (r *relay) isStored(ctx context.Context, l *link, ack *jetstream.PubAck, id string) bool {
-	ctx, cancel := context.WithTimeout(ctx, r.transport.options.Timeout)
-	defer cancel()
-	stream, err := l.js.Stream(ctx, ack.Stream)
+func isStored(ctx context.Context, l *link, ack *jetstream.PubAck, id string) bool {
+	found, err := api[struct{ Message struct{ Hdrs []byte } }](ctx, l, "STREAM.MSG.GET."+ack.Stream, toJSON(settings{"seq": toJSON(ack.Sequence)}))
 	if err != nil {
 		return false
 	}
-	stored, err := stream.GetMsg(ctx, ack.Sequence)
-	return err == nil && stored.Header.Get(headerID) == id
+	header, err := nats.DecodeHeadersMsg(found.Message.Hdrs)
+	return err == nil && header.Get(broker.HeaderID) == id
 }
 
-// judge tells a fault of the message, which spends attempts, from an outage, which does not.
-func (r *relay) judge(ctx context.Context, l *link, err error) error {
-	if errors.Is(err, nats.ErrMaxPayload) {
-		return handlers.Permanent(tooLarge(l))
+// classify tells a fault of the message or its stream, which spends attempts, from an outage, which does not.
+func (r *relay) classify(ctx context.Context, l *link, err error) error {
+	t := r.transport
+	if answer, answered := errors.AsType[*jetstream.APIError](err); answered {
+		return r.classifyAnswer(answer)
 	}
-	if answer, ok := errors.AsType[*jetstream.APIError](err); ok {
-		rejected := &message.Error{Code: message.FailedPrecondition, Reason: reasonRejected, Text: "the stream of " + r.subject + " rejected the message", Cause: err}
-		switch {
-		case answer.ErrorCode == jetstream.JSErrCodeStreamMessageExceedsMaximum || answer.ErrorCode == codeHeadersTooLarge:
-			return handlers.Permanent(rejected)
-		case answer.ErrorCode != codeStoreFailed && (answer.Code == http.StatusServiceUnavailable || answer.Code == http.StatusTooManyRequests):
-			return outage(err)
-		default:
-			return rejected
-		}
-	}
-	if l.down() != nil || r.transport.intake.Err() != nil {
+	switch {
+	case errors.Is(err, nats.ErrMaxPayload):
+		return broker.Refused(broker.TooLarge(l.conn.MaxPayload()))
+	case errors.Is(err, nats.ErrPermissionViolation):
+		return broker.Outage(denied(r.subject, err))
+	case l.down() != nil || t.host.Accepting.Err() != nil:
 		return outage(err)
-	}
-	if r.transport.streams.covering(r.subject) != "" {
-		r.transport.streams.doubt()
+	case t.streams.covering(r.subject) != "":
+		t.streams.doubt()
 		return outage(err)
 	}
 	// Silence is the same from a stream that is electing a leader and from none at all.
-	ctx, cancel := context.WithTimeout(ctx, r.transport.options.Timeout)
-	defer cancel()
-	if _, lookup := l.js.StreamNameBySubject(ctx, r.subject); errors.Is(lookup, jetstream.ErrStreamNotFound) {
-		return &message.Error{Code: message.FailedPrecondition, Reason: reasonNoStream, Text: "no stream covers the subject " + r.subject}
+	found, lookupErr := api[struct{ Streams []string }](ctx, l, "STREAM.NAMES", toJSON(settings{"subject": toJSON(r.subject)}))
+	if lookupErr == nil && len(found.Streams) == 0 {
+		return broker.Rejected(&message.Error{Code: message.FailedPrecondition, Reason: reasonNoStream, Text: "no stream covers the subject " + r.subject})
 	}
 	return outage(err)
 }
 
-func outage(cause error) error {
-	return handlers.RetryAt(time.Now().Add(retry.Backoff(mendInterval, mendInterval, 1)), unavailable("NATS is unavailable", cause))
-}
-
-func unavailable(text string, cause error) *message.Error {
-	return &message.Error{Code: message.Unavailable, Reason: reasonUnavailable, RetryAfter: refusal.RetryAfter, Text: text, Cause: cause}
-}
-
-func tooLarge(l *link) *message.Error {
-	return &message.Error{
-		Code: message.ResourceExhausted, Reason: refusal.BodyTooLarge,
-		Text: fmt.Sprintf("the message and its headers are larger than the server's limit of %d bytes", l.conn.MaxPayload()),
+func (r *relay) classifyAnswer(answer *jetstream.APIError) error {
+	rejected := &message.Error{
+		Code: message.FailedPrecondition, Reason: reasonRejected, Text: "the stream of " + r.subject + " rejected the message", Cause: answer,
 	}
+	switch answer.ErrorCode {
+	case jetstream.JSErrCodeStreamMessageExceedsMaximum, codeHeadersTooLarge:
+		return broker.Refused(rejected)
+	case codeStoreFailed:
+		return broker.Rejected(rejected)
+	case codeDuplicateInProcess:
+		return outage(answer)
+	}
+	if answer.Code == http.StatusServiceUnavailable || answer.Code == http.StatusTooManyRequests {
+		return outage(answer)
+	}
+	return broker.Rejected(rejected)
+}
+
+func outage(cause error) error {
+	return broker.Outage(broker.Unavailable("NATS is unavailable", cause))
+}
+
+func denied(subject string, cause error) *message.Error {
+	return broker.Denied("this service lacks a NATS permission that it needs for "+subject, cause)
 }

@@ -8,9 +8,17 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/gulobus/gulo/internal/broker"
 	"github.com/gulobus/gulo/internal/codec"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/message"
+)
+
+// What requests and replies add to the wire format.
+const (
+	headerTimeout  = "Gulo-Timeout-Ms"
+	headerError    = "Gulo-Error"
+	headerReplayed = "Idempotent-Replayed"
 )
 
 // failureBody is the body of a reply whose Gulo-Error header names a code.
@@ -22,9 +30,9 @@ type failureBody struct {
 }
 
 func encodeReply(reply port.Encoded) *nats.Msg {
-	msg := &nats.Msg{Header: nats.Header{headerVersion: {formatVersion}}, Data: reply.Body}
+	msg := &nats.Msg{Header: nats.Header{broker.HeaderVersion: {broker.FormatVersion}}, Data: reply.Body}
 	if reply.ContentType != "" {
-		msg.Header.Set(headerContentType, reply.ContentType)
+		msg.Header.Set(broker.HeaderContentType, reply.ContentType)
 	}
 	if reply.Replayed {
 		msg.Header.Set(headerReplayed, "true")
@@ -43,16 +51,16 @@ func encodeFailure(failure *message.Error) *nats.Msg {
 }
 
 func decodeReply(subject string, msg *nats.Msg) (port.Encoded, error) {
-	headers := readHeaders(msg.Header)
-	if headers.one(headerVersion) == "" {
+	headers := broker.ReadHeaders(broker.Header(msg.Header))
+	if headers.One(broker.HeaderVersion) == "" {
 		// A stream's acknowledgement is JSON too, and must not pass for a handler's success.
-		return port.Encoded{}, fmt.Errorf("the answer on %s has no %s header: does a stream cover the subject?", subject, headerVersion)
+		return port.Encoded{}, fmt.Errorf("the answer on %s has no %s header: does a stream cover the subject?", subject, broker.HeaderVersion)
 	}
-	headers.checkVersion()
-	code := headers.one(headerError)
-	reply := port.Encoded{Body: msg.Data, ContentType: headers.one(headerContentType), Replayed: headers.one(headerReplayed) == "true"}
-	if headers.problem != nil {
-		return port.Encoded{}, fmt.Errorf("the answer on %s cannot be read: %s", subject, headers.problem.Text)
+	headers.CheckVersion()
+	code := headers.One(headerError)
+	reply := port.Encoded{Body: msg.Data, ContentType: headers.One(broker.HeaderContentType), Replayed: headers.One(headerReplayed) == "true"}
+	if headers.Problem() != nil {
+		return port.Encoded{}, fmt.Errorf("the answer on %s cannot be read: %s", subject, headers.Problem().Text)
 	}
 	if code == "" {
 		return reply, nil

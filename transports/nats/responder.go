@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"runtime/debug"
 	"strconv"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/gulobus/gulo/internal/broker"
+	"github.com/gulobus/gulo/internal/forward"
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/refusal"
@@ -22,7 +23,7 @@ import (
 const queueGroup = "gulo"
 
 var (
-	errNoCaller   = message.Errorf(message.Unauthenticated, "the request names no caller")
+	errGoexit     = errors.New("the handler ended its goroutine")
 	errOverloaded = &message.Error{Code: message.Unavailable, Reason: "OVERLOADED", RetryAfter: refusal.RetryAfter, Text: "too many requests are running; retry later"}
 	errStopping   = &message.Error{Code: message.Unavailable, RetryAfter: refusal.RetryAfter, Text: "the service is stopping; retry with the same key"}
 	errReplySize  = &message.Error{Code: message.AlreadyExists, Reason: refusal.ReplyUnavailable, Text: "the request has taken effect, but its reply is too large for NATS"}
@@ -30,45 +31,67 @@ var (
 
 // responder is the serving end of a request.
 type responder struct {
-	transport *Transport
-	subject   string
-	expectation
-	messageType            reflect.Type
-	anonymous, needsCaller bool
+	transport          *Transport
+	subject            string
+	messageType        reflect.Type
+	trusted, anonymous bool
 
-	link         *link
+	// Check sets these.
+	messageName string
+	edge        *forward.Edge
+
+	// mu guards the rest, and keeps a late request from joining the work that a stop is waiting for.
+	mu           sync.Mutex
 	subscription *nats.Subscription
-	drained      chan struct{}
-	// mu keeps a late request from joining the work that a stop is waiting for.
-	mu     sync.Mutex
-	closed bool
+	closed       bool
 }
 
+// subscribe replaces any earlier subscription.
 func (r *responder) subscribe(l *link) (err error) {
-	r.link, r.drained = l, make(chan struct{})
-	if r.subscription, err = l.conn.QueueSubscribe(r.subject, queueGroup, r.accept); err != nil {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.transport.host.Accepting.Err() != nil {
+		return nil
+	}
+	replaced := r.subscription
+	r.subscription, err = l.conn.QueueSubscribe(r.subject, queueGroup, r.accept)
+	_ = replaced.Drain() // fails only if there is nothing left to end
+	if err != nil {
 		return fmt.Errorf("serve %s: %w", r.subject, err)
 	}
-	r.subscription.SetClosedHandler(func(string) { close(r.drained) })
 	return nil
 }
 
+func (r *responder) health() error { return r.transport.denials.recent(r.isDenied) }
+
+func (r *responder) isDenied(d denial) bool { return d.subscribing && d.subject == r.subject }
+
 // drain stops new requests, and accepts those that the server had already sent here.
 func (r *responder) drain(ctx context.Context) {
-	if r.link.down() == nil && r.subscription.Drain() == nil {
-		select {
-		case <-r.drained:
-		case <-time.After(r.transport.options.Timeout):
-		case <-ctx.Done():
-		}
+	defer r.unsubscribe()
+	r.mu.Lock()
+	subscription := r.subscription
+	r.mu.Unlock()
+	if !subscription.IsValid() || r.transport.link.Load().down() != nil {
+		return
 	}
-	r.unsubscribe()
+	drained := make(chan struct{})
+	subscription.SetClosedHandler(func(string) { close(drained) })
+	err := subscription.Drain()
+	if err != nil {
+		return
+	}
+	select {
+	case <-drained:
+	case <-time.After(r.transport.options.Timeout):
+	case <-ctx.Done():
+	}
 }
 
 func (r *responder) unsubscribe() {
-	_ = r.subscription.Unsubscribe() // fails only if there is nothing left to end
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	_ = r.subscription.Unsubscribe() // fails only if there is nothing left to end
 	r.closed = true
 }
 
@@ -82,7 +105,7 @@ func (r *responder) accept(request *nats.Msg) {
 	}
 	select {
 	case t.requests <- struct{}{}:
-		t.working.Go(func() { r.serve(request) })
+		t.host.Go(func() { r.serve(request) })
 	default:
 		r.respond(request, port.Encoded{}, errOverloaded)
 	}
@@ -90,48 +113,47 @@ func (r *responder) accept(request *nats.Msg) {
 
 func (r *responder) serve(request *nats.Msg) {
 	t := r.transport
-	headers := readHeaders(request.Header)
+	headers := broker.ReadHeaders(broker.Header(request.Header))
 	limit := r.timeLimit(headers)
-	envelope := headers.envelope(request.Data, r.expectation)
-	ctx, cancel := context.WithTimeout(observe.Extract(t.inHand, envelope.TraceParent, envelope.TraceState), limit)
+	envelope := headers.Envelope(request.Data, broker.Expectation{Name: r.messageName, Trusted: r.trusted})
+	ctx, cancel := context.WithTimeout(observe.Resume(t.host.Finishing, &envelope), limit)
 	defer cancel()
-	ctx, span := t.startSpan(ctx, serving, r.subject, request.Subject, &envelope)
+	ctx, span := t.host.StartSpan(ctx, broker.Serving, r.subject, request.Subject, &envelope)
 
 	var reply port.Encoded
-	err := errors.New("the handler ended its goroutine") // unless it returns
+	err := errGoexit // unless Serve returns
 	defer func() {
-		if value := recover(); value != nil { // in a message's own decoder or encoder: the bus recovers handlers
-			err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
-		}
-		if _, coded := errors.AsType[*message.Error](err); err != nil && !coded {
-			if t.inHand.Err() != nil {
-				err = errStopping
-			} else if ctx.Err() == nil {
-				t.log.ErrorContext(ctx, "a request failed", "subject", r.subject, "error", err)
-			}
+		_, coded := errors.AsType[*message.Error](err)
+		switch {
+		case errors.Is(err, errGoexit):
+			t.host.Log.ErrorContext(ctx, "a request failed", "subject", r.subject, "error", err)
+		case err != nil && !coded && t.host.Finishing.Err() != nil:
+			err = errStopping
 		}
 		span.End(err)
 		<-t.requests
 		r.respond(request, reply, err)
 	}()
-	switch {
-	case headers.problem != nil:
-		err = headers.problem
-	case r.needsCaller && envelope.Caller.ID == "":
-		err = errNoCaller
-	default:
-		reply, err = t.bus.Serve(ctx, envelope)
+	caller := func(context.Context) (message.Caller, error) {
+		if problem := headers.Problem(); problem != nil {
+			return message.Caller{}, problem
+		}
+		return envelope.Caller, nil
 	}
+	err = r.edge.Serve(ctx, caller, func(ctx context.Context) (err error) {
+		reply, err = t.bus.Serve(ctx, envelope)
+		return err
+	})
 }
 
-func (r *responder) timeLimit(headers *headerReader) time.Duration {
-	if value := headers.one(headerTimeout); value != "" {
+func (r *responder) timeLimit(headers *broker.HeaderReader) time.Duration {
+	if value := headers.One(headerTimeout); value != "" {
 		ms, err := strconv.ParseInt(value, 10, 64)
 		if err == nil && ms > 0 {
 			const longest = int64(1<<63-1) / int64(time.Millisecond)
 			return time.Duration(min(ms, longest)) * time.Millisecond
 		}
-		headers.malformed(headerTimeout, "is not a positive number")
+		headers.Malformed(headerTimeout, "is not a positive number")
 	}
 	return r.transport.options.RequestTimeout
 }
@@ -142,20 +164,22 @@ func (r *responder) respond(request *nats.Msg, reply port.Encoded, failure error
 	}
 	send := func(msg *nats.Msg) error {
 		msg.Subject = request.Reply
-		return r.link.conn.PublishMsg(msg)
+		return r.transport.link.Load().conn.PublishMsg(msg)
 	}
 	var err error
 	if failure == nil {
-		if err = send(encodeReply(reply)); errors.Is(err, nats.ErrMaxPayload) {
+		err = send(encodeReply(reply))
+		if errors.Is(err, nats.ErrMaxPayload) {
 			err = send(encodeFailure(errReplySize))
 		}
 	} else {
 		public := message.Public(failure)
-		if err = send(encodeFailure(public)); errors.Is(err, nats.ErrMaxPayload) {
+		err = send(encodeFailure(public))
+		if errors.Is(err, nats.ErrMaxPayload) {
 			err = send(encodeFailure(&message.Error{Code: public.Code, Reason: public.Reason, Text: "the error's details are too large for NATS"}))
 		}
 	}
 	if err != nil {
-		r.transport.log.Warn("a reply could not be sent", "subject", r.subject, "error", err)
+		r.transport.host.Log.Warn("a reply could not be sent", "subject", r.subject, "error", err)
 	}
 }

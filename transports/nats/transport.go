@@ -10,66 +10,55 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/gulobus/gulo/bus"
-	"github.com/gulobus/gulo/internal/observe"
+	"github.com/gulobus/gulo/internal/broker"
 	"github.com/gulobus/gulo/internal/port"
 )
 
 // Queue is the queue in which routed messages wait for NATS. Configure it in bus.Options.Queues.
 const Queue = "nats"
 
-// Transport is a bus's connection to NATS. The bus starts and stops it.
+// Transport is a bus's connection to NATS. Make one with [New] or [Module]: the
+// zero value is of no use. The bus starts and stops it, and reports its health.
 type Transport struct {
-	options  Options
-	bus      port.Bus
-	observer *observe.Observer
-	log      *slog.Logger
+	options Options
+	bus     port.Bus
+	host    *broker.Host
 
-	relays     []*relay
-	remotes    []*remote
-	listeners  []*listener
-	responders []*responder
-	malformed  bool
+	relays          []*relay
+	remotes         []*remote
+	listeners       []*listener
+	responders      []*responder
+	hasZeroEndpoint bool
 
 	// link is nil until Start has connected and made the streams.
 	link    atomic.Pointer[link]
 	streams *streamKeeper
+	denials *denials
+	budget  *broker.Budget
 	// requests holds a token for each request being served.
 	requests chan struct{}
-
-	// intake ends when a stop begins, and inHand when it runs out of patience.
-	intake, inHand      context.Context
-	stopIntake, abandon context.CancelFunc
-	working             sync.WaitGroup
+	// stopReconnecting returns once the link can no longer be replaced.
+	stopReconnecting func()
 }
 
-// link is a connection, which may be down.
-type link struct {
-	conn *nats.Conn
-	js   jetstream.JetStream
-}
-
-// New gives b a transport, which b checks, starts and stops with itself. Call it once, before b starts.
+// New gives b a transport, which b checks, starts and stops with itself. Call it
+// once, before b starts. It does no I/O and cannot fail: b's Start reports every
+// mistake in the options and endpoints at once, and a server that is away.
 func New(b *bus.Bus, options Options, endpoints ...Endpoint) *Transport {
-	t := &Transport{options: options.withDefaults(), bus: port.Of(b)}
-	t.observer = t.bus.Observer()
-	t.log = t.observer.Log.With("transport", "nats")
+	t := &Transport{options: options.withDefaults(), bus: port.Of(b), budget: broker.NewBudget()}
+	t.host = broker.NewHost("nats", t.bus.Observer())
 	t.streams = &streamKeeper{transport: t, doubts: make(chan struct{}, 1)}
+	t.denials = newDenials(t.host.Log)
 	t.requests = make(chan struct{}, max(t.options.MaxRequests, 0))
-	t.intake, t.stopIntake = context.WithCancel(context.Background())
-	t.inHand, t.abandon = context.WithCancel(context.Background())
 	for _, endpoint := range endpoints {
 		if endpoint.addTo == nil {
-			t.malformed = true
+			t.hasZeroEndpoint = true
 			continue
 		}
 		endpoint.addTo(t)
@@ -78,7 +67,9 @@ func New(b *bus.Bus, options Options, endpoints ...Endpoint) *Transport {
 	return t
 }
 
-// Conn returns the connection, for the user's own NATS calls. It is nil until the bus has started. Do not close it.
+// Conn returns the connection, for the user's own NATS calls. It is nil until the
+// bus has started. Do not close it, and ask for it at each use: if the server
+// ends it for good, the transport makes another.
 func (t *Transport) Conn() *nats.Conn {
 	if l := t.link.Load(); l != nil {
 		return l.conn
@@ -97,140 +88,105 @@ var (
 func (attached) Name() string { return "nats" }
 
 func (t attached) Start(ctx context.Context) error {
-	l, err := t.connect()
+	err := t.open(ctx)
 	if err != nil {
-		return err
-	}
-	if err := t.prepare(ctx, l); err != nil {
-		t.stopIntake()
-		t.abandon()
 		for _, r := range t.responders {
 			r.unsubscribe()
 		}
-		t.disconnect(l)
+		t.host.Stop(ctx)
+		t.denials.close()
 		return err
 	}
-	t.link.Store(l)
+
+	connected, disconnect := context.WithCancel(context.Background())
+	var reconnecting sync.WaitGroup
+	reconnecting.Go(func() { t.stayConnected(connected) })
+	t.stopReconnecting = func() {
+		disconnect()
+		reconnecting.Wait()
+	}
 	if len(t.options.Streams) > 0 {
-		t.working.Go(func() { t.streams.keep(t.intake, l) })
+		t.host.Go(func() { t.streams.keep(t.host.Accepting) })
 	}
 	for _, listener := range t.listeners {
-		t.working.Go(func() { listener.listen(l) })
+		t.host.Go(listener.listen)
 	}
 	return nil
 }
 
-func (t *Transport) connect() (*link, error) {
-	conn := t.options.Conn
-	if conn == nil {
-		var err error
-		if conn, err = nats.Connect(t.options.URL, t.connectOptions()...); err != nil {
-			return nil, fmt.Errorf("connect: %w", err)
-		}
-	} else if conn.IsClosed() {
-		return nil, errors.New("Options.Conn is closed")
-	}
-	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(t.options.Timeout))
-	l := &link{conn: conn, js: js}
+// open connects, and makes all that the endpoints need on the server. While a
+// connection that retries by itself is down, that is left to the background.
+func (t *Transport) open(ctx context.Context) (err error) {
+	l, err := t.connect(ctx)
 	if err != nil {
-		t.disconnect(l)
-		return nil, err
+		return err
 	}
-	return l, nil
-}
-
-func (t *Transport) connectOptions() []nats.Option {
-	return slices.Concat([]nats.Option{
-		nats.Name("gulo"),
-		nats.InProcessServer(t.options.InProcess),
-		nats.Timeout(t.options.Timeout),
-		nats.MaxReconnects(-1),
-		nats.IgnoreAuthErrorAbort(),
-		nats.ReconnectWait(500 * time.Millisecond),
-		nats.PingInterval(10 * time.Second), // the default takes minutes to notice a silent server
-		nats.NoCallbacksAfterClientClose(),
-		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
-			t.log.Warn("the connection to NATS was lost, and will be made again", "error", err)
-		}),
-		nats.ReconnectHandler(func(*nats.Conn) { t.log.Info("the connection to NATS is back") }),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			t.log.Warn("NATS reported an error", "error", err)
-		}),
-	}, t.options.ConnectOptions)
-}
-
-func (t *Transport) disconnect(l *link) {
-	if t.options.Conn == nil {
-		l.conn.Close()
-	}
-}
-
-// prepare makes all that the endpoints need on the server. While a connection
-// that retries by itself is down, that is left to the background.
-func (t *Transport) prepare(ctx context.Context, l *link) error {
-	connected := l.conn.IsConnected()
-	t.streams.condition.set(errNotPrepared)
+	defer func() {
+		if err != nil {
+			l.close()
+		}
+	}()
+	t.streams.condition.Set(broker.ErrNotPrepared)
 	for _, listener := range t.listeners {
-		listener.condition.set(errNotPrepared)
+		listener.Condition.Set(broker.ErrNotPrepared)
 	}
+	connected := l.conn.IsConnected()
 	if connected {
-		if err := t.streams.ensure(ctx, l); err != nil {
-			return err
-		}
-		var errs []error
-		for _, listener := range t.listeners {
-			errs = append(errs, listener.bind(ctx, l))
-		}
-		if err := errors.Join(errs...); err != nil {
+		err = t.prepareJetStream(ctx, l)
+		if err != nil {
 			return err
 		}
 	}
+	t.link.Store(l)
 	for _, r := range t.responders {
-		if err := r.subscribe(l); err != nil {
+		err = r.subscribe(l)
+		if err != nil {
 			return err
 		}
 	}
 	if connected {
-		return t.flush(ctx, l) // so that a request which follows Start finds its responder
+		return l.flush(ctx) // so that a request which follows Start finds its responder
 	}
 	return nil
 }
 
-func (t *Transport) flush(ctx context.Context, l *link) error {
-	ctx, cancel := context.WithTimeout(ctx, t.options.Timeout)
-	defer cancel()
-	if err := l.conn.FlushWithContext(ctx); err != nil {
-		return fmt.Errorf("the server does not answer: %w", err)
+func (t *Transport) prepareJetStream(ctx context.Context, l *link) error {
+	err := t.streams.ensure(ctx, l)
+	if err != nil {
+		return err
 	}
-	return nil
+	// Side by side, since each that changes its consumer waits to see that the change stands.
+	errs := make([]error, len(t.listeners))
+	var binding sync.WaitGroup
+	for i, listener := range t.listeners {
+		binding.Go(func() {
+			err := listener.bind(ctx, l)
+			if err != nil {
+				errs[i] = fmt.Errorf("listener %s: %w", listener.Name(), err)
+			}
+		})
+	}
+	binding.Wait()
+	return errors.Join(errs...)
 }
 
 func (t attached) Stop(ctx context.Context) error {
-	defer t.abandon()
-	t.stopIntake()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		var draining sync.WaitGroup
-		for _, r := range t.responders {
-			draining.Go(func() { r.drain(ctx) })
-		}
-		draining.Wait()
-		t.working.Wait()
-	}()
-	select {
-	case <-done:
-	case <-ctx.Done(): // the bus reports the calls that are still running
+	var drains []func(context.Context)
+	for _, r := range t.responders {
+		drains = append(drains, r.drain)
 	}
+	t.host.Stop(ctx, drains...)
 	return nil
 }
 
 // Close sends the last acknowledgements and replies. Any that are lost cost only a redelivery or a retry.
 func (t attached) Close(ctx context.Context) error {
+	t.stopReconnecting()
 	l := t.link.Load()
 	if l.conn.IsConnected() {
-		_ = t.flush(ctx, l)
+		_ = l.flush(ctx)
 	}
-	t.disconnect(l)
+	l.close()
+	t.denials.close()
 	return nil
 }

@@ -1,0 +1,167 @@
+package broker
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/internal/text"
+	"github.com/gulobus/gulo/message"
+)
+
+// The reasons for which a message that arrives is refused, beside KEY_INVALID.
+const (
+	reasonMalformed = "MALFORMED_MESSAGE"
+	reasonVersion   = "UNSUPPORTED_VERSION"
+	reasonUnknown   = "UNKNOWN_MESSAGE"
+)
+
+// HeaderReader reads headers in any letter case, and remembers the first thing that is wrong with them.
+type HeaderReader struct {
+	values  map[string][]string
+	problem *message.Error
+	// faulty holds the headers that could not be read, for a dead letter to show.
+	faulty []string
+}
+
+// ReadHeaders begins to read a message's headers, which may be nil.
+func ReadHeaders(header Header) *HeaderReader {
+	r := &HeaderReader{values: make(map[string][]string, len(header))}
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		lower := strings.ToLower(name)
+		for _, value := range header[name] {
+			r.values[lower] = append(r.values[lower], decodeValue(value))
+		}
+	}
+	return r
+}
+
+func (r *HeaderReader) all(name string) []string { return r.values[strings.ToLower(name)] }
+
+// One returns "" for a header that is absent, or that has two different values.
+func (r *HeaderReader) One(name string) string {
+	values := r.all(name)
+	if len(values) == 0 {
+		return ""
+	}
+	if slices.ContainsFunc(values, func(value string) bool { return value != values[0] }) {
+		r.Malformed(name, "was sent more than once, with different values")
+		return ""
+	}
+	return values[0]
+}
+
+// Problem returns the first thing that was wrong with the headers read so far, or nil.
+func (r *HeaderReader) Problem() *message.Error { return r.problem }
+
+// HasIdentity reports whether the headers name a caller or a tenant.
+func (r *HeaderReader) HasIdentity() bool {
+	return len(r.all(headerCaller))+len(r.all(headerTenant)) > 0
+}
+
+// Malformed notes a problem with a header. why completes "the header X".
+func (r *HeaderReader) Malformed(name, why string) {
+	r.refuse(refusalOf(reasonMalformed, "the header %s %s", name, why), name)
+}
+
+func (r *HeaderReader) refuse(problem *message.Error, names ...string) {
+	r.problem, r.faulty = cmp.Or(r.problem, problem), append(r.faulty, names...)
+}
+
+// CheckVersion notes a problem if the message is in a format that this build cannot read.
+func (r *HeaderReader) CheckVersion() {
+	if version := r.One(HeaderVersion); version != "" && version != FormatVersion {
+		r.refuse(refusalOf(reasonVersion, "the message has format version %q, and this build reads version %s",
+			text.Storable(version, 20), FormatVersion), HeaderVersion)
+	}
+}
+
+func refusalOf(reason, format string, args ...any) *message.Error {
+	return &message.Error{Code: message.InvalidArgument, Reason: reason, Text: fmt.Sprintf(format, args...)}
+}
+
+// Expectation is what a listener or a responder believes of its messages.
+type Expectation struct {
+	// Name, if set, is the only type taken.
+	Name string
+	// Trusted believes the caller and tenant in the headers. Otherwise they are dropped.
+	Trusted bool
+}
+
+// Envelope returns as much as can be read, even if it leaves a [HeaderReader.Problem] behind.
+func (r *HeaderReader) Envelope(body []byte, expected Expectation) message.Envelope {
+	e := message.Envelope{Body: body}
+	r.CheckVersion()
+	for _, f := range textFields(&e) {
+		if expected.Trusted || (f.header != headerCaller && f.header != headerTenant) {
+			*f.value = r.One(f.header)
+		}
+	}
+	e.Baggage = strings.Join(r.all(headerBaggage), ",") // W3C lets it span several headers
+	err := text.CheckName(e.ID)
+	if e.ID != "" && err != nil {
+		r.Malformed(HeaderID, err.Error())
+		e.ID = ""
+	}
+	e.Name = cmp.Or(e.Name, expected.Name)
+	if expected.Name != "" && e.Name != expected.Name {
+		r.refuse(refusalOf(reasonUnknown, "the message is a %q, and only %s is taken here", text.Storable(e.Name, text.MaxName), expected.Name))
+	}
+	for _, f := range timeFields(&e) {
+		*f.value = r.time(f.header)
+	}
+	e.Key, err = dedup.ParseKey(slices.Concat(r.all(headerKey), r.all(headerWolverineKey)))
+	if err != nil {
+		r.refuse(message.Public(err), headerKey, headerWolverineKey)
+	}
+	e.Headers = r.sendersOwn()
+	return e
+}
+
+func (r *HeaderReader) time(name string) time.Time {
+	value := r.One(name)
+	if value == "" {
+		return time.Time{}
+	}
+	at, err := time.Parse(time.RFC3339, value)
+	at = at.UTC()
+	if err != nil || at.Year() < 1 || at.Year() > 9999 {
+		r.Malformed(name, "is not an RFC 3339 time")
+		return time.Time{}
+	}
+	return at
+}
+
+// sendersOwn comes last, since it also keeps the headers that could not be read.
+func (r *HeaderReader) sendersOwn() map[string]string {
+	escaped, err := url.ParseQuery(r.One(headerEscaped))
+	if err != nil {
+		r.Malformed(headerEscaped, "is not encoded as a URL's query")
+	}
+	var own map[string]string
+	add := func(name string, values []string) {
+		if own == nil {
+			own = map[string]string{}
+		}
+		own[strings.ToLower(name)] = strings.Join(slices.Compact(slices.Clone(values)), ", ")
+	}
+	for name, values := range r.values {
+		if !isReserved(name) {
+			add(name, values)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(escaped)) {
+		add(name, escaped[name])
+	}
+	for _, name := range r.faulty {
+		if values := r.all(name); len(values) > 0 {
+			add("unreadable-"+name, values)
+		}
+	}
+	return own
+}
