@@ -11,21 +11,30 @@ import (
 
 // WriteClaims implements dedup.Store. A repeat is answered by a read. The other
 // changes share one transaction, and are Busy if the write lock stays taken for 50 ms.
+// So are the claims that come after 16 MiB of stored replies have been read.
 func (s *Store) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedup.Answer, error) {
 	if t := s.transactionIn(ctx); t != nil {
-		if answers, err := t.writeClaims(ctx, changes); !errors.Is(err, sql.ErrTxDone) {
+		answers, err := t.writeClaims(ctx, changes)
+		if !errors.Is(err, sql.ErrTxDone) {
 			return answers, err
 		}
 	}
 
 	answers := make([]dedup.Answer, len(changes))
 	var unanswered []int
+	replyBytes := 0
 	for i, change := range changes {
-		var err error
-		if answers[i], err = s.answerWithoutLock(ctx, change); err != nil {
-			return nil, err
+		if change.Action == dedup.ActionClaim && replyBytes >= replyBudget {
+			answers[i].Verdict = dedup.Busy
+			continue
 		}
-		if answers[i].Verdict == dedup.Busy {
+		answer, err := s.answerWithoutLock(ctx, change)
+		if err != nil {
+			return nil, s.writer.troubles.note(err)
+		}
+		answers[i] = answer
+		replyBytes += len(answer.Record.Reply)
+		if answer.Verdict == dedup.Busy {
 			unanswered = append(unanswered, i)
 		}
 	}
@@ -35,7 +44,8 @@ func (s *Store) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedu
 
 	err := s.writer.tryWrite(ctx, func(w session) (err error) {
 		for _, i := range unanswered {
-			if answers[i], err = w.applyChange(ctx, changes[i]); err != nil {
+			answers[i], err = s.answerWithLock(ctx, w, changes[i], answers[i])
+			if err != nil {
 				return err
 			}
 		}
@@ -45,6 +55,23 @@ func (s *Store) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedu
 		return nil, err
 	}
 	return answers, nil
+}
+
+// answerWithLock applies a change to which a read answered busy. That answer
+// stands if the change would take over a claim whose lease ended in a stall.
+func (s *Store) answerWithLock(ctx context.Context, w session, change dedup.Change, busy dedup.Answer) (dedup.Answer, error) {
+	if busy.Record.State != dedup.StateRunning {
+		return w.applyChange(ctx, change)
+	}
+	stored, err := w.readClaim(ctx, change.ID)
+	if err != nil {
+		return busy, err
+	}
+	lapsedInStall := stored.expiresAt > s.writer.stalls.lapsedBy() && stored.expiresAt <= now()
+	if stored.State == dedup.StateRunning && lapsedInStall && !stored.hasToken(change.Token) {
+		return busy, nil
+	}
+	return w.applyChange(ctx, change)
 }
 
 // answerWithoutLock answers Busy if the change needs the write lock.
@@ -60,7 +87,7 @@ func (s *Store) answerWithoutLock(ctx context.Context, change dedup.Change) (ded
 	}
 
 	at := now()
-	stored, err := s.reader.readClaim(ctx, change.ID)
+	stored, err := s.claimReader.readClaim(ctx, change.ID)
 	switch {
 	case err != nil:
 		return busy, err

@@ -39,13 +39,14 @@ func (s *Store) DeadGroups(ctx context.Context, filter durability.DeadFilter, li
 		ORDER BY count(*) DESC, max(died_at) DESC LIMIT ?`, append(args, max(limit, 0))...)
 }
 
-// ReplayDead implements durability.Inspector.
+// ReplayDead implements durability.Inspector. It commits every 8 MiB, and after an error returns how many it had moved.
 func (s *Store) ReplayDead(ctx context.Context, filter durability.DeadFilter, limit int) (int, error) {
 	return s.removeDead(ctx, filter, limit, func(w session, id int64) (int, error) {
 		_, err := w.exec(ctx, `
 			INSERT INTO gulo_envelopes (`+entryColumns+`, due_at, blocked)
 			SELECT `+entryColumns+`, ?, EXISTS (
-				SELECT 1 FROM gulo_envelopes WHERE queue = dead.queue AND group_key = dead.group_key AND group_key <> ''
+				SELECT 1 FROM gulo_envelopes INDEXED BY gulo_envelopes_group
+				WHERE queue = dead.queue AND group_key = dead.group_key AND group_key <> ''
 			)
 			FROM gulo_dead_letters AS dead WHERE id = ?`, now(), id)
 		if err != nil {
@@ -69,27 +70,15 @@ func (s *Store) removeDead(
 ) (total int, err error) {
 	matching, args := deadLettersMatching(filter)
 	for total < limit {
-		ids, err := collect(ctx, s.reader, func(rows *sql.Rows, id *int64) error { return rows.Scan(id) },
-			`SELECT id`+matching+` ORDER BY id LIMIT ?`, append(args, limit-total)...)
-		if err != nil || len(ids) == 0 {
-			return total, err
-		}
-		removed := 0
-		err = s.writer.write(ctx, func(w session) error {
-			for _, id := range ids {
-				n, err := remove(w, id)
-				if err != nil {
-					return err
-				}
-				removed += n
-			}
-			return nil
-		})
+		found, err := collect(ctx, s.reader, scanSizedRow,
+			`SELECT id, coalesce(length(envelope), 0)`+matching+` ORDER BY id LIMIT ?`, append(args, limit-total)...)
 		if err != nil {
 			return total, err
 		}
-		if total += removed; removed == len(ids) {
-			break
+		removed, err := s.writer.changeEach(ctx, found, remove)
+		total += removed
+		if err != nil || removed == len(found) {
+			return total, err
 		}
 	}
 	return total, nil

@@ -3,9 +3,7 @@ package sqlite
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
-	"math"
 	"math/rand/v2"
 	"time"
 
@@ -30,12 +28,12 @@ func (s *Store) FetchSelected(ctx context.Context, selection durability.Selectio
 	}
 	// A handler that holds the lock leaves its own entry looking lapsed, so this looks again rather than wait it out.
 	for err = errLocked; errors.Is(err, errLocked); {
-		first, readErr := s.reader.findDue(ctx, selection, 1)
+		first, readErr := s.reader.findDue(ctx, selection, 1, s.writer.stalls.lapsedBy())
 		if len(first) == 0 || readErr != nil {
-			return nil, false, readErr
+			return nil, false, s.writer.troubles.note(readErr)
 		}
 		err = s.writer.tryWrite(ctx, func(w session) (err error) {
-			fetched, more, err = w.fetch(ctx, selection)
+			fetched, more, err = w.fetch(ctx, selection, s.writer.stalls.lapsedBy())
 			return err
 		})
 	}
@@ -45,8 +43,8 @@ func (s *Store) FetchSelected(ctx context.Context, selection durability.Selectio
 	return fetched, more, nil
 }
 
-func (s session) fetch(ctx context.Context, selection durability.Selection) (fetched []durability.Delivery, more bool, err error) {
-	due, err := s.findDue(ctx, selection, selection.Limit)
+func (s session) fetch(ctx context.Context, selection durability.Selection, lapsedBy int64) (fetched []durability.Delivery, more bool, err error) {
+	due, err := s.findDue(ctx, selection, selection.Limit, lapsedBy)
 	if err != nil {
 		return nil, false, err
 	}
@@ -63,39 +61,6 @@ func (s session) fetch(ctx context.Context, selection durability.Selection) (fet
 		fetched = append(fetched, delivery)
 	}
 	return fetched, false, nil
-}
-
-// dueEntry is what a fetch needs in order to choose an entry, which leaves out its envelope.
-type dueEntry struct {
-	sequence, dueAt int64
-	size, lapses    int
-	lapsed          bool
-}
-
-// findDue returns up to limit entries that match, in the order in which they fell due.
-func (s session) findDue(ctx context.Context, selection durability.Selection, limit int) ([]dueEntry, error) {
-	at := now()
-	fewerLapses := math.MaxInt
-	if selection.FewerLapses > 0 {
-		fewerLapses = selection.FewerLapses
-	}
-	return collect(ctx, s, func(rows *sql.Rows, e *dueEntry) error {
-		return rows.Scan(&e.sequence, &e.dueAt, &e.size, &e.lapses, &e.lapsed)
-	}, `
-		SELECT sequence, due_at, coalesce(length(envelope), 0), lapses, leased_until IS NOT NULL
-		FROM gulo_envelopes INDEXED BY gulo_envelopes_due
-		WHERE queue = ?1 AND blocked = 0 AND due_at <= ?2 AND coalesce(leased_until, 0) <= ?2
-			AND lapses + (leased_until IS NOT NULL) < ?3
-			AND (?5 IS NULL OR handler IN (SELECT value FROM json_each(?5)))
-			AND (?6 IS NULL OR handler NOT IN (SELECT value FROM json_each(?6)))
-		ORDER BY due_at, sequence LIMIT ?4`,
-		selection.Queue, at-max(selection.OverdueBy, 0).Microseconds(), fewerLapses, limit, jsonList(selection.Only), jsonList(selection.Except))
-}
-
-// jsonList is NULL for an empty list.
-func jsonList(names []string) sql.NullString {
-	list, _ := json.Marshal(names) // strings always encode
-	return sql.NullString{String: string(list), Valid: len(names) > 0}
 }
 
 func (s session) lease(ctx context.Context, entry dueEntry, lease time.Duration) (durability.Delivery, error) {

@@ -22,7 +22,8 @@ func queueNames(table string) string {
 }
 
 // notYetDue takes a time. It names every queue and both values of blocked, to reach due_at in the index.
-var notYetDue = `FROM gulo_envelopes WHERE queue IN (` + queueNames("gulo_envelopes") + `) AND blocked IN (0, 1) AND due_at > ?1`
+var notYetDue = `FROM gulo_envelopes INDEXED BY gulo_envelopes_due
+	WHERE queue IN (` + queueNames("gulo_envelopes") + `) AND blocked IN (0, 1) AND due_at > ?1`
 
 // QueueStats implements durability.Inspector.
 func (s *Store) QueueStats(ctx context.Context) ([]durability.QueueStats, error) {
@@ -69,12 +70,21 @@ func (s *Store) ScheduledEntries(ctx context.Context, limit int) ([]durability.E
 
 // RunScheduled implements durability.Inspector. It commits in batches, and after an error returns how many it had changed.
 func (s *Store) RunScheduled(ctx context.Context) (total int, err error) {
-	for changed := scheduleBatch; changed == scheduleBatch && err == nil; total += changed {
-		changed, err = s.writer.exec(ctx, `
-			UPDATE gulo_envelopes SET due_at = ?1
-			WHERE sequence IN (SELECT sequence `+notYetDue+` LIMIT ?2)`, now(), scheduleBatch)
+	at := now()
+	for {
+		scheduled, err := collect(ctx, s.reader, scanSizedRow,
+			`SELECT sequence, coalesce(length(envelope), 0) `+notYetDue+` LIMIT ?2`, at, scheduleBatch)
+		if err != nil {
+			return total, err
+		}
+		changed, err := s.writer.changeEach(ctx, scheduled, func(w session, sequence int64) (int, error) {
+			return w.exec(ctx, `UPDATE gulo_envelopes SET due_at = ?1 WHERE sequence = ?2 AND due_at > ?1`, at, sequence)
+		})
+		total += changed
+		if err != nil || len(scheduled) < scheduleBatch {
+			return total, err
+		}
 	}
-	return total, err
 }
 
 // AddActivity implements durability.Inspector.

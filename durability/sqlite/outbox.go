@@ -94,7 +94,7 @@ func (s session) insertEntry(ctx context.Context, e *durability.Entry, at int64)
 	_, err := s.exec(ctx, `
 		INSERT INTO gulo_envelopes (queue, group_key, name, handler, message_id, ticket, envelope, due_at, blocked)
 		VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, EXISTS (
-			SELECT 1 FROM gulo_envelopes WHERE queue = ?1 AND group_key = ?2 AND group_key <> ''
+			SELECT 1 FROM gulo_envelopes INDEXED BY gulo_envelopes_group WHERE queue = ?1 AND group_key = ?2 AND group_key <> ''
 		))`,
 		e.Queue, e.Group, e.Name, e.Handler, e.MessageID, e.Ticket, e.Envelope, due)
 	return err

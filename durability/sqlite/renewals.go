@@ -33,7 +33,7 @@ func (s *Store) renewClaimInMemory(ctx context.Context, change dedup.Change) (bo
 	if t == nil {
 		return false, nil
 	}
-	owned, err := s.reader.exists(ctx, `SELECT 1 FROM gulo_claims WHERE `+ownedClaim, change.ID[:], change.Token)
+	owned, err := s.claimReader.exists(ctx, `SELECT 1 FROM gulo_claims WHERE `+ownedClaim, change.ID[:], change.Token)
 	if err != nil {
 		return false, err
 	}
@@ -57,12 +57,13 @@ func (s *Store) renewEntriesInMemory(ctx context.Context, receipts []durability.
 	if t == nil {
 		return nil, nil
 	}
-	held := make([]bool, len(receipts))
+	owned := make([]bool, len(receipts))
 	for i, receipt := range receipts {
-		var err error
-		if held[i], err = s.reader.exists(ctx, `SELECT 1 FROM gulo_envelopes WHERE `+heldEntry, receipt.Sequence, receipt.Token); err != nil {
+		found, err := s.claimReader.exists(ctx, `SELECT 1 FROM gulo_envelopes WHERE `+leasedEntry, receipt.Sequence, receipt.Token)
+		if err != nil {
 			return nil, err
 		}
+		owned[i] = found
 	}
 
 	r := &t.renewals
@@ -74,7 +75,7 @@ func (s *Store) renewEntriesInMemory(ctx context.Context, receipts []durability.
 	for _, receipt := range receipts {
 		put(&r.entries, receipt, lease)
 	}
-	return held, nil
+	return owned, nil
 }
 
 // note records a change that was applied through the transaction.

@@ -23,7 +23,10 @@ import (
 const (
 	// busyTimeout is how long SQLite waits for a lock on behalf of a call whose context does not end sooner.
 	busyTimeout = 30 * time.Second
-	readers     = 8
+	// readers is the size of each pool that reads.
+	readers = 8
+	// walSizeLimit is the size to which the write-ahead log shrinks, after an old reader or a big commit made it grow.
+	walSizeLimit = 64 << 20
 )
 
 // Options configures a [Store]. Only Path is required.
@@ -39,13 +42,17 @@ type Options struct {
 	MustExist bool
 }
 
-// Store is a durability.Store in a SQLite file. Every commit is synced to disk before it is acknowledged.
+// Store is a durability.Store in a SQLite file. Every commit is synced to disk
+// before it is acknowledged. It is safe for concurrent use. Get one from [Open]
+// or [Module]: the zero value is not usable.
 type Store struct {
 	options Options
 	// db is the application's. The store keeps connections of its own, so that neither can starve the other.
 	db     *sql.DB
 	reader session
-	writer *writer
+	// claimReader serves claims and renewals, which must not wait behind polling or an operator's search.
+	claimReader session
+	writer      *writer
 }
 
 var (
@@ -53,7 +60,9 @@ var (
 	_ dedup.SingleWriter = (*Store)(nil)
 )
 
-// Open opens the file and puts it in WAL mode. The tables are made when a bus starts.
+// Open opens the file and puts it in WAL mode. The tables are made when a bus
+// starts. It fails, and names the cause, if the path is not that of a SQLite file
+// which can be opened. Close the store after the bus has stopped.
 func Open(options Options) (*Store, error) {
 	s, err := open(options)
 	if err != nil {
@@ -73,14 +82,14 @@ func open(options Options) (*Store, error) {
 	}
 	// These fail only on a malformed address, and hold nothing until they are used.
 	db, dbErr := sql.Open("sqlite", address(path, mode, busyTimeout))
-	reads, readsErr := sql.Open("sqlite", address(path, "rw", busyTimeout))
+	reader, readerErr := newReader(path)
+	claimReader, claimReaderErr := newReader(path)
 	writer, writerErr := newWriter(address(path, "rw", 0))
-	if err := errors.Join(dbErr, readsErr, writerErr); err != nil {
+	err = errors.Join(dbErr, readerErr, claimReaderErr, writerErr)
+	if err != nil {
 		return nil, err
 	}
-	reads.SetMaxOpenConns(readers)
-	reads.SetMaxIdleConns(readers)
-	s := &Store{options: options, db: db, reader: session{pool: &pool{db: reads}}, writer: writer}
+	s := &Store{options: options, db: db, reader: reader, claimReader: claimReader, writer: writer}
 
 	ctx, cancel := context.WithTimeout(context.Background(), busyTimeout)
 	defer cancel()
@@ -94,6 +103,16 @@ func open(options Options) (*Store, error) {
 		return nil, errors.Join(err, s.closePools())
 	}
 	return s, nil
+}
+
+func newReader(path string) (session, error) {
+	db, err := sql.Open("sqlite", address(path, "rw", busyTimeout))
+	if err != nil {
+		return session{}, err
+	}
+	db.SetMaxOpenConns(readers)
+	db.SetMaxIdleConns(readers)
+	return session{pool: &pool{db: db}}, nil
 }
 
 // resolvePath names the cause where SQLite would only say "unable to open database file".
@@ -127,7 +146,12 @@ func address(path, mode string, busy time.Duration) string {
 		RawQuery: url.Values{
 			"mode":    {mode},
 			"_txlock": {"immediate"},
-			"_pragma": {fmt.Sprintf("busy_timeout(%d)", busy.Milliseconds()), "synchronous(FULL)", "foreign_keys(ON)"},
+			"_pragma": {
+				fmt.Sprintf("busy_timeout(%d)", busy.Milliseconds()),
+				fmt.Sprintf("journal_size_limit(%d)", walSizeLimit),
+				"synchronous(FULL)",
+				"foreign_keys(ON)",
+			},
 		}.Encode(),
 	}
 	return uri.String()
@@ -139,14 +163,10 @@ func address(path, mode string, busy time.Duration) string {
 // write through [Tx] instead, or it waits for itself. Close closes the pool.
 func (s *Store) DB() *sql.DB { return s.db }
 
-// Ping reports whether the file can be read.
-func (s *Store) Ping(ctx context.Context) error {
-	return s.reader.row(ctx, `SELECT count(*) FROM sqlite_schema`, nil, new(int))
-}
-
 // Close waits until ctx ends for an open transaction to finish, and closes the file. Stop the bus first.
 func (s *Store) Close(ctx context.Context) error {
-	if err := s.writer.lock.acquire(ctx); err != nil {
+	err := s.writer.lock.acquire(ctx)
+	if err != nil {
 		return errors.Join(fmt.Errorf("closed with a transaction still open: %w", err), s.closePools())
 	}
 	defer s.writer.lock.release()
@@ -154,7 +174,7 @@ func (s *Store) Close(ctx context.Context) error {
 }
 
 func (s *Store) closePools() error {
-	return errors.Join(s.db.Close(), s.reader.pool.db.Close(), s.writer.pool.db.Close())
+	return errors.Join(s.db.Close(), s.reader.pool.db.Close(), s.claimReader.pool.db.Close(), s.writer.pool.db.Close())
 }
 
 // now is the store's clock, in the unit of every stored time.

@@ -7,9 +7,18 @@ import (
 
 const activityRetention = 24 * time.Hour
 
-// SweepClaims implements dedup.Store.
+// SweepClaims implements dedup.Store. It takes no lock if no claim has expired.
 func (s *Store) SweepClaims(ctx context.Context, limit int) (int, error) {
-	return s.sweep(ctx, "gulo_claims", "rowid", "sweep_at", now(), limit)
+	at := now()
+	expired, err := collect(ctx, s.reader, scanSizedRow, `
+		SELECT rowid, coalesce(length(reply), 0) FROM gulo_claims INDEXED BY gulo_claims_sweep
+		WHERE sweep_at < ? LIMIT ?`, at, max(limit, 0))
+	if err != nil {
+		return 0, err
+	}
+	return s.writer.changeEach(ctx, expired, func(w session, id int64) (int, error) {
+		return w.exec(ctx, `DELETE FROM gulo_claims WHERE rowid = ? AND sweep_at < ?`, id, at)
+	})
 }
 
 // SweepEnvelopes implements durability.Store.
@@ -28,7 +37,8 @@ func (s *Store) sweep(ctx context.Context, table, key, column string, before int
 		return 0, nil
 	}
 	stale := `SELECT ` + key + ` FROM ` + table + ` WHERE ` + column + ` < ?`
-	if found, err := s.reader.exists(ctx, stale, before); !found {
+	found, err := s.reader.exists(ctx, stale, before)
+	if !found {
 		return 0, err
 	}
 	return s.writer.exec(ctx, `DELETE FROM `+table+` WHERE (`+key+`) IN (`+stale+` LIMIT ?)`, before, limit)

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"sync"
 
-	codes "modernc.org/sqlite/lib"
-
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 )
@@ -69,7 +67,7 @@ func (s *Store) Begin(ctx context.Context, _ sql.IsolationLevel) (durability.Tx,
 func (t *transaction) end() {
 	t.ended = true
 	t.writer.open.Store(nil)
-	t.writer.release()
+	t.writer.releaseFromHandler()
 	t.writer.handlers.release()
 }
 
@@ -139,7 +137,7 @@ func (t *transaction) Commit(ctx context.Context, seal durability.Seal) error {
 	if err == nil {
 		return nil
 	}
-	if mayPass(err) {
+	if mayPass(t.writer.troubles.note(err)) {
 		err = fmt.Errorf("%w: %w", durability.ErrUnavailable, err)
 	}
 	_ = t.undo(ctx) // the commit's error says more
@@ -158,13 +156,6 @@ func (t *transaction) commit(ctx context.Context, seal durability.Seal) error {
 		return err
 	}
 	return t.writer.commit(t.session)
-}
-
-// mayPass tells trouble with the file from a fault in what the handler wrote.
-func mayPass(err error) bool {
-	code := codeOf(err)
-	return code != codes.SQLITE_CONSTRAINT && code != codes.SQLITE_TOOBIG && code != codes.SQLITE_ERROR &&
-		!errors.Is(err, durability.ErrFenced) && !errors.Is(err, errRolledBack)
 }
 
 func (s session) seal(ctx context.Context, seal durability.Seal) error {

@@ -24,6 +24,9 @@ const (
 	pollInterval  = time.Millisecond
 	courtesyGap   = 2 * time.Millisecond
 	longestStreak = 40 * time.Millisecond
+
+	// One connection writes, and one prepares statements meanwhile.
+	writerConnections = 2
 )
 
 var errLocked = errors.New("another transaction holds SQLite's write lock")
@@ -61,8 +64,13 @@ type writer struct {
 	// rolledBack is set when SQLite ends the transaction, which a failed or interrupted statement can cause.
 	rolledBack atomic.Bool
 
+	stalls   stalls
+	troubles troubles
+
 	// These are guarded by lock.
-	streakBegan, lastEnded time.Time
+	streakBegan, lastEnded, lockedAt time.Time
+	// reconnectedFor is the outage after which the connections were last replaced.
+	reconnectedFor *trouble
 }
 
 func newWriter(address string) (*writer, error) {
@@ -72,7 +80,7 @@ func newWriter(address string) (*writer, error) {
 	}
 	w := &writer{lock: make(fairLock, 1), handlers: make(fairLock, 1)}
 	w.pool = &pool{db: sql.OpenDB(hookedConnector{connector, w})}
-	w.pool.db.SetMaxOpenConns(2) // one writes, and one prepares statements meanwhile
+	w.pool.db.SetMaxOpenConns(writerConnections)
 	return w, nil
 }
 
@@ -85,7 +93,11 @@ type hookedConnector struct {
 func (c hookedConnector) Connect(ctx context.Context) (conn driver.Conn, err error) {
 	ctx, cancel := context.WithTimeout(ctx, busyTimeout)
 	defer cancel()
-	if err = whileBusy(ctx, func() error { conn, err = c.Connector.Connect(ctx); return err }); err != nil {
+	err = whileBusy(ctx, func() (err error) {
+		conn, err = c.Connector.Connect(ctx)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	hooks, ok := conn.(engine.HookRegisterer)
@@ -107,7 +119,8 @@ func (w *writer) write(ctx context.Context, work func(session) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := w.lock.acquire(ctx); err != nil {
+	err := w.lock.acquire(ctx)
+	if err != nil {
 		return err
 	}
 	defer w.release()
@@ -146,8 +159,9 @@ func (w *writer) writeLocked(ctx context.Context, work func(session) error) erro
 		return err
 	}
 	defer s.tx.Rollback() //nolint:errcheck // It fails only once the transaction has ended.
-	if err := work(s); err != nil {
-		return err
+	err = work(s)
+	if err != nil {
+		return w.troubles.note(err)
 	}
 	return w.commit(s)
 }
@@ -160,22 +174,37 @@ func (w *writer) begin(ctx context.Context) (session, error) {
 		time.Sleep(courtesyGap)
 		w.streakBegan = time.Now()
 	}
+	w.reconnectAfterOutage()
 	var tx *sql.Tx
 	err := whileBusy(ctx, func() (err error) {
-		// The transaction must outlive ctx.
-		if tx, err = w.pool.db.BeginTx(context.WithoutCancel(ctx), nil); err != nil {
+		tx, err = w.pool.db.BeginTx(context.WithoutCancel(ctx), nil) // the transaction must outlive ctx
+		if codeOf(err) == codes.SQLITE_BUSY {
 			w.streakBegan = time.Now()
+			w.stalls.lockedOut()
 		}
 		return err
 	})
+	if err == nil {
+		w.stalls.gotLock()
+	}
+	w.lockedAt = time.Now()
 	w.rolledBack.Store(false)
-	return newSession(w.pool, tx), err
+	return newSession(w.pool, tx), w.troubles.note(err)
+}
+
+// reconnectAfterOutage closes the idle connections, which may stay read-only when the file no longer is.
+func (w *writer) reconnectAfterOutage() {
+	if met := w.troubles.outage.Load(); met != nil && met != w.reconnectedFor {
+		w.reconnectedFor = met
+		w.pool.db.SetMaxIdleConns(0)
+		w.pool.db.SetMaxIdleConns(writerConnections)
+	}
 }
 
 func (w *writer) commit(s session) error {
 	w.mayCommit.Store(true)
 	defer w.mayCommit.Store(false)
-	return s.tx.Commit()
+	return w.troubles.note(s.tx.Commit())
 }
 
 func (w *writer) release() {
@@ -183,22 +212,21 @@ func (w *writer) release() {
 	w.lock.release()
 }
 
+// releaseFromHandler is release for a handler's transaction, which may have been open for long.
+func (w *writer) releaseFromHandler() {
+	w.stalls.lockWasTaken(w.lockedAt)
+	w.release()
+}
+
 // whileBusy repeats try for as long as another connection's lock is in its way.
 func whileBusy(ctx context.Context, try func() error) error {
 	for {
-		if err := try(); codeOf(err) != codes.SQLITE_BUSY {
+		err := try()
+		if codeOf(err) != codes.SQLITE_BUSY {
 			return err
 		}
 		if !pause.For(ctx, pollInterval) {
 			return fmt.Errorf("%w: %w", errLocked, ctx.Err())
 		}
 	}
-}
-
-// codeOf returns SQLite's primary result code for err, or 0 if it is not SQLite's.
-func codeOf(err error) int {
-	if failure, ok := errors.AsType[*engine.Error](err); ok {
-		return failure.Code() & 0xff
-	}
-	return 0
 }
