@@ -56,7 +56,8 @@ func StartPgBouncer(ctx context.Context, upstreamURL string, settings ...string)
 			b.writeFile("pgbouncer.ini", fmt.Sprintf(pgBouncerConfig, upstream.Host, upstream.Port, b.port, strings.Join(settings, "\n"))),
 		)
 	}
-	if err = b.makeDir(); err == nil {
+	err = b.makeDir()
+	if err == nil {
 		err = b.launchOnFreePort(ctx, configure)
 	}
 	if err == nil {

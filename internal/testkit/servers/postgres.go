@@ -20,9 +20,24 @@ func StartPostgres(ctx context.Context, settings ...string) (*Postgres, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Postgres{process{
+	p := newPostgres(bin, settings)
+	err = p.makeDir()
+	if err == nil {
+		err = p.runTool(ctx, "initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+	}
+	if err == nil {
+		err = p.launchOnFreePort(ctx, nil)
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return p, nil
+}
+
+func newPostgres(bin string, settings []string) *Postgres {
+	return &Postgres{process{
 		program:   filepath.Join(bin, "postgres"),
-		readyLine: "ready to accept connections",
+		readyLine: "is ready to accept", // "connections", or a standby's "read-only connections"
 		quit:      syscall.SIGQUIT,
 		args: func(port string) []string {
 			args := []string{"-D", "data", "-h", "127.0.0.1", "-p", port, "-k", "", "-N", "500", "-c", "logging_collector=off"}
@@ -32,16 +47,6 @@ func StartPostgres(ctx context.Context, settings ...string) (*Postgres, error) {
 			return args
 		},
 	}}
-	if err = p.makeDir(); err == nil {
-		err = p.initdb(ctx, bin)
-	}
-	if err == nil {
-		err = p.launchOnFreePort(ctx, nil)
-	}
-	if err != nil {
-		return nil, errors.Join(err, p.Close())
-	}
-	return p, nil
 }
 
 // URL returns the connection string of the superuser.
@@ -56,12 +61,13 @@ func (p *Postgres) Stop() { p.end(syscall.SIGINT) }
 // from the write-ahead log as after a crash.
 func (p *Postgres) StopImmediate() { p.end(syscall.SIGQUIT) }
 
-func (p *Postgres) initdb(ctx context.Context, bin string) error {
-	cmd := exec.CommandContext(ctx, filepath.Join(bin, "initdb"),
-		"-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+// runTool runs one of PostgreSQL's programs in the server's directory.
+func (p *Postgres) runTool(ctx context.Context, name string, args ...string) error {
+	cmd := exec.CommandContext(ctx, filepath.Join(filepath.Dir(p.program), name), args...)
 	cmd.Dir, cmd.SysProcAttr = p.dir, &syscall.SysProcAttr{Credential: p.owner}
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("initdb: %w\n%s", err, output)
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("%s: %w\n%s", name, err, output)
 	}
 	return nil
 }

@@ -118,7 +118,8 @@ func (p *process) makeDir() (err error) {
 	}
 	p.owner = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 	// Root's TMPDIR may be closed to others.
-	if p.dir, err = os.MkdirTemp("/tmp", pattern); err != nil {
+	p.dir, err = os.MkdirTemp("/tmp", pattern)
+	if err != nil {
 		return err
 	}
 	return os.Chown(p.dir, uid, gid)
@@ -126,7 +127,8 @@ func (p *process) makeDir() (err error) {
 
 func (p *process) writeFile(name, content string) error {
 	path := filepath.Join(p.dir, name)
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil || p.owner == nil {
+	err := os.WriteFile(path, []byte(content), 0o600)
+	if err != nil || p.owner == nil {
 		return err
 	}
 	return os.Chown(path, int(p.owner.Uid), int(p.owner.Gid))
@@ -141,11 +143,13 @@ func (p *process) launchOnFreePort(ctx context.Context, prepare func() error) (e
 	for range startAttempts {
 		p.port = strconv.Itoa(10000 + rand.IntN(10000))
 		if prepare != nil {
-			if err := prepare(); err != nil {
+			err = prepare()
+			if err != nil {
 				return err
 			}
 		}
-		if err = p.launch(ctx); !errors.Is(err, errExited) {
+		err = p.launch(ctx)
+		if !errors.Is(err, errExited) {
 			break
 		}
 	}
@@ -174,7 +178,8 @@ func (p *process) launch(ctx context.Context) error {
 		started <- cmd.Start()
 		_ = cmd.Wait() // the log says why it ended
 	}()
-	if err := <-started; err != nil {
+	err = <-started
+	if err != nil {
 		return err
 	}
 	p.cmd, p.exited = cmd, exited

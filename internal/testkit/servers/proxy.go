@@ -161,7 +161,8 @@ func (p *Proxy) pump(l *link, from, to net.Conn, pass func(*link, []byte) bool) 
 		if err != nil || l.ctx.Err() != nil || !pass(l, buf[:n]) {
 			return
 		}
-		if _, err := to.Write(buf[:n]); err != nil {
+		_, err = to.Write(buf[:n])
+		if err != nil {
 			return
 		}
 	}

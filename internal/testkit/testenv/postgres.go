@@ -87,3 +87,19 @@ func execute(url, statement string) error {
 	defer conn.Close(ctx)
 	return conn.Exec(ctx, statement).Close()
 }
+
+// PostgresServer starts a server that the test may stop or reconfigure. Each setting is "name=value".
+func PostgresServer(t testing.TB, settings ...string) *servers.Postgres {
+	t.Helper()
+	server, err := servers.StartPostgres(t.Context(), settings...)
+	adopt(t, server, err)
+	return server
+}
+
+// PostgresPair starts a primary with a synchronous standby.
+func PostgresPair(t testing.TB, settings ...string) *servers.PostgresPair {
+	t.Helper()
+	pair, err := servers.StartPostgresPair(t.Context(), settings...)
+	adopt(t, pair, err)
+	return pair
+}
