@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"regexp"
@@ -8,7 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgproto3"
 )
 
 // bulk is a [roundTrip] for the statements that every call pays for. It writes their
@@ -32,16 +32,17 @@ type bulkStatement struct {
 // bulkSQL is a statement that takes an array for each column, and its form for a single row, which the server starts faster.
 type bulkSQL struct{ many, one string }
 
+// A statement that joins a table to such arrays compares the key with
+// `= ANY (ARRAY[asked.key])`. That allows one plan only, a look-up for each row. With
+// a plain `=`, statistics from an empty table let the planner read its whole index instead.
+
 var arrayParam = regexp.MustCompile(`(?:unnest|ANY )\((\$\d+::\w+)\[\]\)`)
 
 func forRows(template string) bulkSQL {
 	return bulkSQL{template, arrayParam.ReplaceAllString(template, "$1")}
 }
 
-const (
-	maxPooledBytes = 256 << 10
-	framingBytes   = 512
-)
+const maxPooledBytes = 256 << 10
 
 var (
 	bulks       = sync.Pool{New: func() any { return &bulk{buffer: make([]byte, 0, 4<<10)} }}
@@ -85,12 +86,12 @@ func (b *bulk) commit(ctx context.Context) error {
 func (b *bulk) run(ctx context.Context, conn *pgx.Conn) (err error) {
 	prepared := make([]*pgconn.StatementDescription, len(b.statements))
 	for i := 0; i < len(prepared) && b.store.prepares; i++ {
-		if prepared[i], err = conn.Prepare(ctx, b.statements[i].sql, b.statements[i].sql); err != nil {
+		prepared[i], err = conn.Prepare(ctx, b.statements[i].sql, b.statements[i].sql)
+		if err != nil {
 			return err
 		}
 	}
 	pipeline := conn.PgConn().StartPipeline(ctx)
-	makeRoom(conn.PgConn(), len(b.buffer)+framingBytes)
 	for i, statement := range b.statements {
 		params := b.params[statement.firstParam:]
 		if i+1 < len(b.statements) {
@@ -106,30 +107,7 @@ func (b *bulk) run(ctx context.Context, conn *pgx.Conn) (err error) {
 	for i := 0; i < len(b.statements) && err == nil; i++ {
 		err = b.statements[i].read(pipeline)
 	}
-	if ended := pipeline.Close(); err == nil { // the commit's own error comes last
-		err = ended
-	}
-	return err
-}
-
-// room is a message that sends nothing. It lends pgx a connection's own buffer, where pgx would grow a new one for each batch.
-type room struct {
-	pgproto3.FrontendMessage
-	buffer []byte
-}
-
-func (r *room) Encode(unsent []byte) ([]byte, error) { return append(r.buffer, unsent...), nil }
-
-const roomKey = "gulo.room"
-
-func makeRoom(conn *pgconn.PgConn, bytes int) {
-	r, _ := conn.CustomData()[roomKey].(*room)
-	if r == nil || cap(r.buffer) < bytes {
-		if r = (&room{buffer: make([]byte, 0, bytes+bytes/4)}); bytes <= maxPooledBytes {
-			conn.CustomData()[roomKey] = r
-		}
-	}
-	conn.Frontend().Send(r)
+	return cmp.Or(err, pipeline.Close()) // the commit's own error comes last
 }
 
 func (s bulkStatement) read(pipeline *pgconn.Pipeline) error {

@@ -10,28 +10,48 @@ import (
 // epoch is what PostgreSQL's times count from, in Unix microseconds.
 const epoch = 946_684_800_000_000
 
-// addColumn adds a parameter with an element for each row. put appends the element, or returns nil for NULL.
+// addColumn adds a parameter with an element for each row: an array, or the bare
+// value if there is one row. put appends the element, or returns nil for NULL.
 func addColumn[Row any](b *bulk, element uint32, rows []Row, put func([]byte, *Row) []byte) {
-	buffer, start := b.buffer, len(b.buffer)
 	if len(rows) == 1 {
-		if buffer = put(buffer, &rows[0]); buffer == nil {
-			b.params = append(b.params, nil)
-			return
-		}
+		b.addParam(put(b.buffer, &rows[0]))
 	} else {
-		// Dimensions, whether there may be NULLs, the elements' type, the length and the lower bound.
-		for _, word := range [...]uint32{1, 1, element, uint32(len(rows)), 1} {
-			buffer = binary.BigEndian.AppendUint32(buffer, word)
-		}
-		for i := range rows {
-			buffer = append(buffer, 0xff, 0xff, 0xff, 0xff) // the length of a NULL
-			if longer := put(buffer, &rows[i]); longer != nil {
-				binary.BigEndian.PutUint32(longer[len(buffer)-4:], uint32(len(longer)-len(buffer)))
-				buffer = longer
-			}
+		b.addParam(appendArray(b.buffer, element, rows, put))
+	}
+}
+
+// addParam takes b's buffer with a parameter appended, or nil for NULL.
+func (b *bulk) addParam(longer []byte) {
+	if longer == nil {
+		b.params = append(b.params, nil)
+		return
+	}
+	b.buffer, b.params = longer, append(b.params, longer[len(b.buffer):])
+}
+
+func appendArray[Row any](buffer []byte, element uint32, rows []Row, put func([]byte, *Row) []byte) []byte {
+	// Dimensions, whether there may be NULLs, the elements' type, the length and the lower bound.
+	for _, word := range [...]uint32{1, 1, element, uint32(len(rows)), 1} {
+		buffer = binary.BigEndian.AppendUint32(buffer, word)
+	}
+	for i := range rows {
+		buffer = append(buffer, 0xff, 0xff, 0xff, 0xff) // the length of a NULL
+		longer := put(buffer, &rows[i])
+		if longer != nil {
+			binary.BigEndian.PutUint32(longer[len(buffer)-4:], uint32(len(longer)-len(buffer)))
+			buffer = longer
 		}
 	}
-	b.buffer, b.params = buffer, append(b.params, buffer[start:])
+	return buffer
+}
+
+// addTextList adds an array whatever its length, or NULL if it is empty.
+func addTextList(b *bulk, texts []string) {
+	if len(texts) == 0 {
+		b.addParam(nil)
+		return
+	}
+	b.addParam(appendArray(b.buffer, pgtype.TextOID, texts, func(to []byte, text *string) []byte { return append(to, *text...) }))
 }
 
 func addBytes[Row any](b *bulk, rows []Row, field func(*Row) []byte) {
@@ -91,6 +111,8 @@ func textOf(value []byte, previous string) string {
 	}
 	return string(value)
 }
+
+func boolOf(value []byte) bool { return value[0] != 0 }
 
 // intOf reads an int8.
 func intOf(value []byte) int64 { return int64(binary.BigEndian.Uint64(value)) }

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/durability"
 )
 
 const changeOne = `
@@ -46,31 +48,39 @@ func (s *Store) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedu
 	})
 
 	// If the server refuses, one change may be at fault, and the others must not suffer for it.
-	if err := s.writeTogether(ctx, sorted); err != nil && rejected(err) == nil {
+	err := s.writeTogether(ctx, sorted)
+	if err != nil && failsEveryChange(err) {
 		return nil, err
 	}
 	left := slices.DeleteFunc(sorted, pendingChange.answered)
 	if len(left) == 0 {
 		return answers, nil
 	}
-	if err := s.writeApart(ctx, left); err != nil {
-		failure := dedup.Answer{Verdict: dedup.Busy}
-		if refusal := rejected(err); refusal == nil {
-			return nil, err
-		} else if refusal.Code != codeLockNotAvailable {
-			failure = dedup.Answer{Err: err}
-		}
-		for _, a := range left {
-			*a.answer = failure
-		}
+	err = s.writeApart(ctx, left)
+	if err == nil {
+		return answers, nil
+	}
+	if failsEveryChange(err) {
+		return nil, err
+	}
+	failure := dedup.Answer{Err: err}
+	if rejected(err).Code == codeLockNotAvailable {
+		failure = dedup.Answer{Verdict: dedup.Busy}
+	}
+	for _, a := range left {
+		*a.answer = failure
 	}
 	return answers, nil
 }
 
+// failsEveryChange reports whether err is the server's trouble, which trying changes one by one cannot mend.
+func failsEveryChange(err error) bool { return rejected(err) == nil || remedyFor(err).isOutage() }
+
 // writeApart gives each change a subtransaction, so that its lock wait or its fault is its own.
 func (s *Store) writeApart(ctx context.Context, changes []pendingChange) error {
-	t := s.newRoundTrip(forClaims)
+	t, text := s.newRoundTrip(forClaims), s.storable.description
 	t.add(`LOCK {schema}.claims IN ROW EXCLUSIVE MODE`) // a locked table is waited for once
+	var outage error
 	for _, a := range changes {
 		answer := a.answer
 		if a.Action < dedup.ActionClaim || a.Action > dedup.ActionRenew {
@@ -78,11 +88,15 @@ func (s *Store) writeApart(ctx context.Context, changes []pendingChange) error {
 			continue
 		}
 		t.add(changeOne, int(a.Action), a.ID[:], a.Token, a.Lease.Microseconds(), a.Window.Microseconds(), a.AtMostOnce,
-			a.Label.Tenant, a.Label.Caller, a.Label.Operation, a.Label.Key, a.Fingerprint, int16(a.State), a.Reply,
+			text(a.Label.Tenant), text(a.Label.Caller), text(a.Label.Operation), text(a.Label.Key),
+			a.Fingerprint, int16(a.State), a.Reply,
 		).QueryRow(func(row pgx.Row) error {
 			var fault *string
 			err := row.Scan(&answer.Verdict, &answer.Record.State, &answer.Record.Fingerprint, &answer.Record.Reply, &fault)
-			if fault != nil {
+			if fault != nil { // it begins with its SQLSTATE
+				if code, _, _ := strings.Cut(*fault, ":"); remedyForCode(code).isOutage() {
+					outage = errors.New("postgres: " + *fault)
+				}
 				*answer = dedup.Answer{Err: errors.New("postgres: " + *fault)}
 			} else if answer.Verdict == dedup.Applied {
 				answer.Record = dedup.Record{}
@@ -90,5 +104,7 @@ func (s *Store) writeApart(ctx context.Context, changes []pendingChange) error {
 			return err
 		})
 	}
-	return t.commit(ctx)
+	t.waitForStandby(durability.Claims) // an answer may rest on a commit that the standby lacks
+	err := t.commit(ctx)
+	return cmp.Or(err, outage)
 }

@@ -27,7 +27,8 @@ func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.
 		)
 		err := rows.Scan(&id, &info.State, &info.ExpiresAt, &info.ClaimedAt, &settledAt,
 			&info.Label.Tenant, &info.Label.Caller, &info.Label.Operation, &info.Label.Key, &info.Failure)
-		if copy(info.ID[:], id); settledAt != nil {
+		copy(info.ID[:], id)
+		if settledAt != nil {
 			info.SettledAt = *settledAt
 		}
 		return err
@@ -35,11 +36,11 @@ func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.
 		SELECT c.id, status.state, status.until, c.claimed_at, CASE WHEN c.state <> 1 THEN c.expires_at - c.window_span END,
 			c.tenant, c.caller, c.operation, c.client_key, CASE WHEN status.state = 4 THEN c.reply END
 		FROM (
-			SELECT * FROM {schema}.claims WHERE slot BETWEEN $1 AND $2 AND convert_to(client_key, 'UTF8') = $3
+			SELECT * FROM {schema}.claims WHERE slot BETWEEN $1 AND $2 AND convert_to(client_key, pg_client_encoding()) = $3
 			ORDER BY claimed_at DESC LIMIT $4
 		) AS c, `+statusOfClaim+` AS status
 		ORDER BY c.claimed_at DESC`,
-		slotParam(first), slotParam(last), []byte(key), max(limit, 0))
+		slotParam(first), slotParam(last), []byte(s.storable.description(key)), max(limit, 0))
 }
 
 // ForceClaim implements dedup.Store.

@@ -12,14 +12,16 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/durability"
 )
 
 // ownedAndUnlocked passes over a row that anyone has locked or changed, without the cost of a lock.
-const ownedAndUnlocked = ` WHERE claims.slot = asked.slot AND claims.token = asked.token AND claims.state = 1 AND claims.xmax = '0'`
+const ownedAndUnlocked = ` WHERE claims.slot = ANY (ARRAY[asked.slot]) AND claims.token = asked.token AND claims.state = 1 AND claims.xmax = '0'`
 
 var (
 	readClaims = forRows(`
-		SELECT id, token, state::int8, expires_at > now(), fingerprint, reply FROM {schema}.claims WHERE slot = ANY ($1::uuid[])`)
+		SELECT id, token, state::int8, expires_at > now(), fingerprint, reply, (SELECT ` + hasStandby + `)
+		FROM {schema}.claims WHERE slot = ANY ($1::uuid[])`)
 
 	// insertClaims writes nothing for a key that has a claim.
 	insertClaims = forRows(`
@@ -63,7 +65,8 @@ func (s *Store) writeTogether(ctx context.Context, sorted []pendingChange) error
 	absent, readFirst := claims, len(claims) > 0 && s.claimOrder.readFirst()
 	if readFirst {
 		var err error
-		if absent, err = s.answerRepeats(ctx, claims); err != nil {
+		absent, err = s.answerRepeats(ctx, claims)
+		if err != nil {
 			return err
 		}
 	}
@@ -81,7 +84,8 @@ func (s *Store) writeTogether(ctx context.Context, sorted []pendingChange) error
 		return nil
 	}
 	// The tokens tell which of them were made. Without that, none can be answered as unwritten.
-	if _, err = s.answerRepeats(ctx, absent); err != nil && made > 0 {
+	_, err = s.answerRepeats(ctx, absent)
+	if err != nil && made > 0 {
 		return errors.New("claims were made, but could not be read back: " + err.Error())
 	}
 	return err
@@ -90,12 +94,13 @@ func (s *Store) writeTogether(ctx context.Context, sorted []pendingChange) error
 // answerRepeats answers the claims whose keys are certainly taken, and returns those that have no row.
 func (s *Store) answerRepeats(ctx context.Context, claims []pendingChange) (absent []pendingChange, err error) {
 	found := make([]bool, len(claims))
+	var standby bool
 	b := s.newBulk()
 	b.add(readClaims, len(claims), func(row [][]byte) {
 		id := dedup.ID(row[0])
 		i := find(claims, slotOf(&id))
-		found[i] = true
-		switch token, state, live := intOf(row[1]), dedup.State(intOf(row[2])), row[3][0] != 0; {
+		found[i], standby = true, boolOf(row[6])
+		switch token, state, live := intOf(row[1]), dedup.State(intOf(row[2])), boolOf(row[3]); {
 		case !live || id != claims[i].ID:
 		case token == claims[i].Token && state == dedup.StateRunning:
 			claims[i].answer.Verdict = dedup.Applied
@@ -106,7 +111,12 @@ func (s *Store) answerRepeats(ctx context.Context, claims []pendingChange) (abse
 		}
 	}, nil)
 	addSlots(b, claims)
-	if err := b.commit(ctx); err != nil {
+	err = b.commit(ctx)
+	if err == nil && standby {
+		s.standby.absentAt.Store(nil)
+		err = s.awaitStandby(ctx, durability.Claims)
+	}
+	if err != nil {
 		return nil, err
 	}
 	for i, a := range claims {
@@ -130,10 +140,10 @@ func (s *Store) changeClaims(ctx context.Context, claims, settlements, releases 
 		addSpans(b, claims, func(a *pendingChange) time.Duration { return a.Lease })
 		addSpans(b, claims, func(a *pendingChange) time.Duration { return a.Window })
 		addBools(b, claims, func(a *pendingChange) bool { return a.AtMostOnce })
-		addTexts(b, claims, func(a *pendingChange) string { return a.Label.Tenant })
-		addTexts(b, claims, func(a *pendingChange) string { return a.Label.Caller })
-		addTexts(b, claims, func(a *pendingChange) string { return a.Label.Operation })
-		addTexts(b, claims, func(a *pendingChange) string { return a.Label.Key })
+		addTexts(b, claims, func(a *pendingChange) string { return s.storable.description(a.Label.Tenant) })
+		addTexts(b, claims, func(a *pendingChange) string { return s.storable.description(a.Label.Caller) })
+		addTexts(b, claims, func(a *pendingChange) string { return s.storable.description(a.Label.Operation) })
+		addTexts(b, claims, func(a *pendingChange) string { return s.storable.description(a.Label.Key) })
 		addBytes(b, claims, func(a *pendingChange) []byte { return a.Fingerprint })
 		addBytes(b, claims, func(a *pendingChange) []byte { return a.ID[:] })
 	}
@@ -155,7 +165,8 @@ func (s *Store) changeClaims(ctx context.Context, claims, settlements, releases 
 		}, nil)
 		addOwners(b, releases)
 	}
-	if err := b.commit(ctx); err != nil {
+	err = b.commit(ctx)
+	if err != nil {
 		return 0, err
 	}
 

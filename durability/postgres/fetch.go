@@ -2,115 +2,242 @@ package postgres
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"math"
 	"math/rand/v2"
-	"sync"
+	"slices"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/gulobus/gulo/durability"
+)
+
+var (
+	_ durability.SelectiveFetcher = (*Store)(nil)
+	_ durability.QueueLister      = (*Store)(nil)
 )
 
 // notLeased says that no live lease is on an envelope e.
 const notLeased = `(e.token IS NULL OR (e.visible_at <= statement_timestamp() AND NOT {schema}.envelope_renewed(e.sequence, e.token)))`
 
-// fetchDue asks again once it has the lock, which a renewal may have held a moment before.
-const fetchDue = `
+// leaseDue asks again once it has the lock, which a renewal may have held a moment before.
+//
+// The server sends its answer before it commits, and would keep its locks for as
+// long as a frozen client did not read. So the answer has only the contents that fit
+// in a socket's buffers, 48 KiB, and readLeased brings the rest after the commit.
+const leaseDue = `
 	WITH due AS MATERIALIZED (
-		SELECT ctid AS place, visible_at AS due_at, token IS NOT NULL AS lapsed FROM {schema}.envelopes AS e
-		WHERE queue = $1 AND NOT blocked AND visible_at BETWEEN coalesce($2::timestamptz, '-infinity') AND statement_timestamp() AND ` + notLeased + `
-		ORDER BY visible_at, sequence LIMIT $3 FOR UPDATE SKIP LOCKED
+		SELECT *, row_number() OVER so_far AS rank, sum(bytes) OVER so_far AS total, sum(bytes + text_bytes) OVER so_far <= 49152 AS fits
+		FROM (
+			SELECT ctid AS place, visible_at AS due_at, token IS NOT NULL AS lapsed, coalesce(octet_length(envelope), 0) AS bytes,
+				octet_length(group_key) + octet_length(name) + octet_length(handler) + octet_length(message_id) + octet_length(ticket) AS text_bytes
+			FROM {schema}.envelopes AS e
+			WHERE queue = $1 AND NOT blocked AND (visible_at, sequence) > (coalesce($2::timestamptz, '-infinity'), $3::int8)
+				AND visible_at <= statement_timestamp() - $4::interval
+				AND ($5::text[] IS NULL OR handler = ANY ($5)) AND ($6::text[] IS NULL OR handler <> ALL ($6))
+				AND lapses + (token IS NOT NULL)::int4 < $7::int8 AND ` + notLeased + `
+			ORDER BY visible_at, sequence LIMIT $8 FOR UPDATE SKIP LOCKED
+		) AS locked
+		WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
 	), leased AS (
 		UPDATE {schema}.envelopes AS e
-		SET token = $4, visible_at = statement_timestamp() + $5::interval, lapses = lapses + lapsed::int4
-		FROM due WHERE e.ctid = due.place AND ` + notLeased + `
-		RETURNING group_key, name, handler, message_id, ticket, envelope, sequence, attempts::int8, lapses::int8, lapsed, due_at
+		SET token = $10, visible_at = statement_timestamp() + $11::interval, lapses = lapses + lapsed::int4
+		FROM due WHERE e.ctid = due.place AND (total <= $9::int8 OR rank = 1) AND ` + notLeased + `
+		RETURNING sequence, CASE WHEN fits THEN group_key END, CASE WHEN fits THEN name END, CASE WHEN fits THEN handler END,
+			CASE WHEN fits THEN message_id END, CASE WHEN fits THEN ticket END, CASE WHEN fits THEN envelope END,
+			attempts::int8, lapses::int8, lapsed, due_at
 	)
-	SELECT *, (SELECT count(*) FROM due) FROM leased ORDER BY due_at, sequence`
+	SELECT *, (SELECT count(*) FROM due), (SELECT max(total) > $9 AND count(*) > 1 FROM due) FROM leased ORDER BY due_at, sequence`
+
+var readLeased = forRows(`
+	SELECT sequence, group_key, name, handler, message_id, ticket, envelope FROM {schema}.envelopes
+	WHERE sequence = ANY ($1::int8[]) AND token = $2`)
 
 // Fetch implements durability.Queues.
 func (s *Store) Fetch(ctx context.Context, queue string, limit int, lease time.Duration) ([]durability.Delivery, error) {
-	if limit <= 0 {
-		return nil, nil
+	fetched, _, err := s.FetchSelected(ctx, durability.Selection{Queue: queue, Limit: limit, Lease: lease})
+	return fetched, err
+}
+
+// catchUpTime is how long a fetch that finds nothing may spend on a backlog of changed groups.
+const catchUpTime = time.Second
+
+// FetchSelected implements durability.SelectiveFetcher. It also reports more
+// while a backlog of groups remains to be looked at.
+func (s *Store) FetchSelected(ctx context.Context, selection durability.Selection) (fetched []durability.Delivery, more bool, err error) {
+	if selection.Limit <= 0 {
+		return nil, false, nil
 	}
-	var (
-		fetched  []durability.Delivery
-		previous durability.Delivery
-		reached  time.Time
-	)
-	cursor, token := s.cursorOf(queue), rand.Int64()
-	b := s.newBulk()
-	b.waitLongerForLocks()
-	b.add(bulkSQL{one: `SELECT {schema}.advance_groups($1)`}, 1, nil, nil)
-	addTexts(b, one(queue), itself)
-	b.add(bulkSQL{one: fetchDue}, 1, func(row [][]byte) {
-		if fetched == nil {
-			fetched = make([]durability.Delivery, 0, intOf(row[11]))
+	cursor, began := s.cursorFor(selection), time.Now()
+	var backlog, lookedAhead bool
+	for {
+		f := fetch{store: s, selection: selection, scan: cursor.begin(time.Now()), token: rand.Int64(), dueGroupsOnly: backlog && !lookedAhead}
+		err = s.fetching.do(ctx, f.run)
+		if err != nil {
+			return nil, false, err
 		}
-		previous = durability.Delivery{
-			Entry: durability.Entry{
-				Queue: queue, Group: string(row[0]), Name: textOf(row[1], previous.Name), Handler: textOf(row[2], previous.Handler),
-				MessageID: string(row[3]), Ticket: string(row[4]), Envelope: bytes.Clone(row[5]),
-			},
-			Receipt:  durability.Receipt{Sequence: intOf(row[6]), Token: token},
-			Attempts: int(intOf(row[7])), Lapses: int(intOf(row[8])), Lapsed: row[9][0] != 0,
+		cursor.end(&f)
+		backlog, lookedAhead = f.notesTaken == notesPerFetch, lookedAhead || f.dueGroupsOnly
+		if len(f.deliveries) > 0 || !f.leftNotes() || (lookedAhead && time.Since(began) > catchUpTime) {
+			return f.deliveries, f.cutShort || f.leftNotes(), nil
 		}
-		fetched, reached = append(fetched, previous), timeOf(row[10])
+	}
+}
+
+// fetch is one attempt to lease entries.
+type fetch struct {
+	store     *Store
+	selection durability.Selection
+	scan      scan
+	token     int64
+	// dueGroupsOnly looks through all changed groups for those that can run now.
+	dueGroupsOnly bool
+
+	deliveries []durability.Delivery
+	// unread counts the last deliveries, whose contents have not come yet.
+	unread int
+	// cutShort says that MaxBytes left entries behind.
+	cutShort bool
+	// lastDueAt is when the last delivery was due, and serverTime when the fetch began.
+	lastDueAt, serverTime time.Time
+	// indexEntries is how many the server read, dead ones included.
+	indexEntries int64
+
+	notesTaken, groupsLocked, lastNote int64
+	notesRemain                        bool
+}
+
+func (f *fetch) run(ctx context.Context) error {
+	b := f.store.newBulk()
+	f.addStart(b)
+	if f.scan.advancesGroups {
+		f.addAdvance(b)
+	}
+	f.addLease(b)
+	f.addEnd(b)
+	err := b.commit(ctx)
+	if err != nil || f.unread == 0 {
+		return err
+	}
+	return f.readRest(ctx)
+}
+
+// indexEntriesRead is a running count for the session, so only differences mean anything.
+const indexEntriesRead = `pg_stat_get_xact_tuples_returned($1::text::regclass) + pg_stat_get_xact_tuples_returned($2::text::regclass)`
+
+func (f *fetch) addIndexNames(b *bulk) {
+	addTexts(b, one(f.store.sql(`{schema}.envelopes_due`)), itself)
+	addTexts(b, one(f.store.sql(`{schema}.changed_groups_pkey`)), itself)
+}
+
+func (f *fetch) addStart(b *bulk) {
+	b.add(bulkSQL{one: longerLockWait + `, statement_timestamp(), ` + indexEntriesRead}, 1, func(row [][]byte) {
+		f.serverTime, f.indexEntries = timeOf(row[1]), -intOf(row[2])
 	}, nil)
-	addTexts(b, one(queue), itself)
-	addTimes(b, one(cursor.from()), itself)
-	addInts(b, one(int64(limit)), itself)
-	addInts(b, one(token), itself)
-	addSpans(b, one(lease), itself)
-	if err := b.commit(ctx); err != nil || len(fetched) == 0 {
+	f.addIndexNames(b)
+}
+
+func (f *fetch) addEnd(b *bulk) {
+	b.add(bulkSQL{one: `SELECT EXISTS (SELECT FROM {schema}.changed_groups WHERE queue = $3 AND id > $4), ` + indexEntriesRead}, 1, func(row [][]byte) {
+		f.notesRemain = boolOf(row[0])
+		f.indexEntries += intOf(row[1])
+	}, nil)
+	f.addIndexNames(b)
+	addTexts(b, one(f.selection.Queue), itself)
+	addInts(b, one(f.scan.after.note), itself)
+}
+
+func (f *fetch) addLease(b *bulk) {
+	selection := &f.selection
+	b.add(bulkSQL{one: leaseDue}, 1, f.readLease, nil)
+	addTexts(b, one(selection.Queue), itself)
+	addTimes(b, one(f.scan.after.dueAt), itself)
+	addInts(b, one(f.scan.after.sequence), itself)
+	addSpans(b, one(max(selection.OverdueBy, 0)), itself)
+	addTextList(b, selection.Only)
+	addTextList(b, selection.Except)
+	addInts(b, one(orUnlimited(selection.FewerLapses)), itself)
+	addInts(b, one(int64(selection.Limit)), itself)
+	addInts(b, one(orUnlimited(selection.MaxBytes)), itself)
+	addInts(b, one(f.token), itself)
+	addSpans(b, one(selection.Lease), itself)
+}
+
+func orUnlimited(limit int) int64 { return cmp.Or(int64(max(limit, 0)), math.MaxInt64) }
+
+func (f *fetch) readLease(row [][]byte) {
+	previous := &entry{}
+	if n := len(f.deliveries); n > 0 {
+		previous = &f.deliveries[n-1].Entry
+	} else {
+		f.deliveries, f.cutShort = make([]durability.Delivery, 0, intOf(row[11])), boolOf(row[12])
+	}
+	if row[1] == nil {
+		f.unread++
+	}
+	f.deliveries = append(f.deliveries, durability.Delivery{
+		Entry:    f.entryOf(row, previous),
+		Receipt:  durability.Receipt{Sequence: intOf(row[0]), Token: f.token},
+		Attempts: int(intOf(row[7])), Lapses: int(intOf(row[8])), Lapsed: boolOf(row[9]),
+	})
+	f.lastDueAt = timeOf(row[10])
+}
+
+func (f *fetch) entryOf(row [][]byte, previous *entry) entry {
+	return entry{
+		Queue: f.selection.Queue, Group: string(row[1]), Name: textOf(row[2], previous.Name), Handler: textOf(row[3], previous.Handler),
+		MessageID: string(row[4]), Ticket: string(row[5]), Envelope: bytes.Clone(row[6]),
+	}
+}
+
+// readRest fills in the unread deliveries, and drops any that was taken over meanwhile.
+func (f *fetch) readRest(ctx context.Context) error {
+	unread := f.deliveries[len(f.deliveries)-f.unread:]
+	missing := make(map[int64]*entry, len(unread))
+	for i := range unread {
+		missing[unread[i].Sequence] = &unread[i].Entry
+	}
+	b, previous := f.store.newBulk(), &entry{}
+	b.waitLongerForLocks()
+	b.add(readLeased, len(unread), func(row [][]byte) {
+		e := missing[intOf(row[0])]
+		*e, previous = f.entryOf(row, previous), e
+		delete(missing, intOf(row[0]))
+	}, nil)
+	addInts(b, unread, func(d *durability.Delivery) int64 { return d.Sequence })
+	addInts(b, one(f.token), itself)
+	err := b.commit(ctx)
+	if len(missing) > 0 {
+		f.deliveries = slices.DeleteFunc(f.deliveries, func(d durability.Delivery) bool { return missing[d.Sequence] != nil })
+	}
+	return err
+}
+
+// queueNames steps from name to name in two indexes. Every envelope is unblocked,
+// or waits behind one that is, or has a note of its group.
+const queueNames = `
+	WITH RECURSIVE unblocked AS (
+		(SELECT queue FROM {schema}.envelopes WHERE NOT blocked ORDER BY queue, visible_at LIMIT 1)
+		UNION ALL
+		SELECT (SELECT queue FROM {schema}.envelopes WHERE NOT blocked AND queue > previous.queue ORDER BY queue, visible_at LIMIT 1)
+		FROM unblocked AS previous WHERE queue IS NOT NULL
+	), noted AS (
+		(SELECT queue FROM {schema}.changed_groups ORDER BY queue LIMIT 1)
+		UNION ALL
+		SELECT (SELECT queue FROM {schema}.changed_groups WHERE queue > previous.queue ORDER BY queue LIMIT 1)
+		FROM noted AS previous WHERE queue IS NOT NULL
+	)
+	SELECT queue FROM (TABLE unblocked UNION TABLE noted) AS names WHERE queue IS NOT NULL ORDER BY queue COLLATE "C"`
+
+// QueueNames implements durability.QueueLister. It names every queue that holds an entry, due or not.
+func (s *Store) QueueNames(ctx context.Context) (names []string, err error) {
+	t := s.newRoundTrip(forEnvelopes)
+	t.add(queueNames).Query(collectInto(&names, func(rows pgx.Rows, name *string) error { return rows.Scan(name) }))
+	err = t.inspect(ctx)
+	if err != nil {
 		return nil, err
 	}
-	cursor.advance(len(fetched), reached)
-	return fetched, nil
-}
-
-const (
-	// A busy queue is read from its start once in each cursorPeriod, which finds what committed late.
-	cursorPeriod = 500 * time.Millisecond
-	busyEntries  = 500
-	// cursorSlack covers sends that commit out of order.
-	cursorSlack = 50 * time.Millisecond
-)
-
-// fetchCursor lets a busy queue skip the index entries of handled envelopes, which stay until a vacuum.
-type fetchCursor struct {
-	mu      sync.Mutex
-	began   time.Time
-	fetched int
-	reached time.Time
-}
-
-func (s *Store) cursorOf(queue string) *fetchCursor {
-	cursor, ok := s.fetchCursor.Load(queue)
-	if !ok {
-		cursor, _ = s.fetchCursor.LoadOrStore(queue, &fetchCursor{})
-	}
-	return cursor.(*fetchCursor)
-}
-
-// from returns the earliest time of delivery to look at, or zero for all.
-func (c *fetchCursor) from() time.Time {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	busy := c.fetched >= busyEntries
-	if time.Since(c.began) >= cursorPeriod {
-		c.began, c.fetched, busy = time.Now(), c.fetched/2, false
-		if c.fetched < busyEntries {
-			c.fetched = 0
-		}
-	}
-	if !busy {
-		return time.Time{}
-	}
-	return c.reached.Add(-cursorSlack)
-}
-
-func (c *fetchCursor) advance(fetched int, reached time.Time) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.fetched, c.reached = c.fetched+fetched, reached
+	return names, nil
 }

@@ -58,7 +58,8 @@ func (s *Store) ScheduledEntries(ctx context.Context, limit int) ([]durability.E
 func (s *Store) RunScheduled(ctx context.Context) (changed int, err error) {
 	t := s.newRoundTrip(forOperators)
 	t.add(`UPDATE {schema}.envelopes SET visible_at = statement_timestamp() WHERE ` + notYetDue).Exec(countInto(&changed))
-	if err := t.inspect(ctx); err != nil {
+	err = t.inspect(ctx)
+	if err != nil {
 		return 0, err
 	}
 	return changed, nil

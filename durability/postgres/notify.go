@@ -17,7 +17,8 @@ const (
 	// announceGap coalesces notifications, each of which takes a lock on the whole cluster.
 	announceGap     = 20 * time.Millisecond
 	announceTimeout = 2 * time.Second
-	// quietLimit is how long a listener hears nothing before it checks that its connection lives.
+	// quietLimit is how long a listener hears nothing before it checks that its connection lives,
+	// and still leads to the primary.
 	quietLimit = 10 * time.Second
 )
 
@@ -96,7 +97,7 @@ func (s *Store) Watch(ctx context.Context, wake func(queue string)) error {
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	pooled, err := s.own.Acquire(ctx)
+	pooled, err := acquireWritable(ctx, s.own)
 	if err != nil {
 		return err
 	}
@@ -126,7 +127,7 @@ func (s *Store) Watch(ctx context.Context, wake func(queue string)) error {
 			return err
 		})
 		if err != nil && ctx.Err() == nil && !conn.IsClosed() {
-			err = limited(ctx, conn.Ping)
+			err = limited(ctx, func(ctx context.Context) error { return checkWritable(ctx, conn.PgConn()) })
 		}
 	}
 	return err

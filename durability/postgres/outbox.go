@@ -105,6 +105,7 @@ func (s *Store) Enqueue(ctx context.Context, entries []durability.Entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
+	entries = s.storable.entries(entries)
 	var err error
 	if allPlain(entries) {
 		err = s.insertPlain(ctx, entries)
@@ -137,18 +138,18 @@ func (s *Store) insertPlain(ctx context.Context, entries []entry) error {
 // Outbox enlists the application's own transaction on this database: a message
 // sent with bus.Through(outbox) is delivered if and only if tx commits.
 func (s *Store) Outbox(tx pgx.Tx) durability.Outbox {
-	return enlisted(func(ctx context.Context, template string, args []any) error {
+	return enlisted{s, func(ctx context.Context, template string, args []any) error {
 		if tx == nil {
 			return errNilTransaction
 		}
 		_, err := tx.Exec(ctx, s.sql(template), args...)
 		return err
-	})
+	}}
 }
 
 // SQLOutbox is [Store.Outbox] for a database/sql transaction, on any PostgreSQL driver.
 func (s *Store) SQLOutbox(tx *sql.Tx) durability.Outbox {
-	return enlisted(func(ctx context.Context, template string, args []any) error {
+	return enlisted{s, func(ctx context.Context, template string, args []any) error {
 		if tx == nil {
 			return errNilTransaction
 		}
@@ -163,7 +164,7 @@ func (s *Store) SQLOutbox(tx *sql.Tx) durability.Outbox {
 		}
 		_, err := tx.ExecContext(ctx, s.sql(template), args...)
 		return err
-	})
+	}}
 }
 
 var errNilTransaction = errors.New("the outbox was made from a nil transaction")
@@ -175,14 +176,18 @@ var arrayTypes = map[reflect.Type]uint32{
 	reflect.TypeFor[[]pgtype.Timestamptz](): pgtype.TimestamptzArrayOID,
 }
 
-type enlisted func(ctx context.Context, template string, args []any) error
+// enlisted is an outbox in the application's own transaction.
+type enlisted struct {
+	store   *Store
+	execute func(ctx context.Context, template string, args []any) error
+}
 
-func (execute enlisted) Enqueue(ctx context.Context, entries []durability.Entry) error {
+func (o enlisted) Enqueue(ctx context.Context, entries []durability.Entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	template, args := enqueueStatement(entries)
-	return execute(ctx, template, args)
+	template, args := enqueueStatement(o.store.storable.entries(entries))
+	return o.execute(ctx, template, args)
 }
 
 // scanEntry scans a row that begins with entryColumns.

@@ -35,7 +35,7 @@ const (
 	receiptColumns = `SELECT unnest($1::int8[]) AS position, unnest($2::int8[]) AS sequence, unnest($3::int8[]) AS token`
 	failureColumns = receiptColumns + `, unnest($4::text[]) AS reason, unnest($5::text[]) AS error,
 		unnest($6::int8[]) AS attempts, unnest($7::interval[]) AS delay`
-	stillLeased = ` AS asked WHERE e.sequence = asked.sequence AND e.token = asked.token`
+	stillLeased = ` AS asked WHERE e.sequence = ANY (ARRAY[asked.sequence]) AND e.token = asked.token`
 )
 
 var settleStatements = [...]bulkSQL{
@@ -69,7 +69,8 @@ func (s *Store) Renew(ctx context.Context, receipts []durability.Receipt, lease 
 		column(receipts, func(r *durability.Receipt) int64 { return r.Token }),
 		lease.Microseconds(),
 	).Query(collectInto(&positions, func(rows pgx.Rows, position *int32) error { return rows.Scan(position) }))
-	if err := t.commit(ctx); err != nil {
+	err := t.commit(ctx)
+	if err != nil {
 		return nil, err
 	}
 	leased := make([]bool, len(receipts))
@@ -106,13 +107,14 @@ func (s *Store) Settle(ctx context.Context, settlements []durability.Settlement)
 		addInts(b, endings, func(e *ending) int64 { return e.Sequence })
 		addInts(b, endings, func(e *ending) int64 { return e.Token })
 		if durability.Outcome(outcome) != durability.Done {
-			addTexts(b, endings, func(e *ending) string { return e.Failure.Reason })
-			addTexts(b, endings, func(e *ending) string { return e.Failure.Error })
+			addTexts(b, endings, func(e *ending) string { return s.storable.description(e.Failure.Reason) })
+			addTexts(b, endings, func(e *ending) string { return s.storable.description(e.Failure.Error) })
 			addInts(b, endings, func(e *ending) int64 { return int64(e.Failure.Attempts) })
 			addSpans(b, endings, func(e *ending) time.Duration { return e.Delay })
 		}
 	}
-	if err := b.commit(ctx); err != nil {
+	err := b.commit(ctx)
+	if err != nil {
 		return nil, err
 	}
 	return leased, nil
@@ -120,5 +122,5 @@ func (s *Store) Settle(ctx context.Context, settlements []durability.Settlement)
 
 // Cancel implements durability.Queues.
 func (s *Store) Cancel(ctx context.Context, ticket string) (int, error) {
-	return s.change(ctx, cancelEnvelopes, ticket)
+	return s.change(ctx, cancelEnvelopes, s.storable.identity(ticket))
 }

@@ -53,28 +53,35 @@ func (s *Store) finish(ctx context.Context, conn *pgx.Conn, failure error) error
 func (s *Store) change(ctx context.Context, template string, args ...any) (changed int, err error) {
 	t := s.newRoundTrip(forEnvelopes)
 	t.add(template, args...).Exec(countInto(&changed))
-	if err := t.commit(ctx); err != nil {
+	err = t.commit(ctx)
+	if err != nil {
 		return 0, err
 	}
 	return changed, nil
 }
 
-// inspect commits an operator's round trip.
-func (t *roundTrip) inspect(ctx context.Context) error {
+// share is a number of the store's own connections that one kind of work may use at once.
+type share chan struct{}
+
+func (s share) do(ctx context.Context, work func(context.Context) error) error {
 	select {
-	case t.store.inspecting <- struct{}{}:
-		defer func() { <-t.store.inspecting }()
-		return t.commit(ctx)
+	case s <- struct{}{}:
+		defer func() { <-s }()
+		return work(ctx)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
+// inspect commits an operator's round trip.
+func (t *roundTrip) inspect(ctx context.Context) error { return t.store.inspecting.do(ctx, t.commit) }
+
 // list runs an operator's query, and scans every row.
 func list[T any](ctx context.Context, s *Store, scan func(pgx.Rows, *T) error, template string, args ...any) (all []T, err error) {
 	t := s.newRoundTrip(forOperators)
 	t.add(template, args...).Query(collectInto(&all, scan))
-	if err := t.inspect(ctx); err != nil {
+	err = t.inspect(ctx)
+	if err != nil {
 		return nil, err
 	}
 	return all, nil
@@ -85,7 +92,8 @@ func collectInto[T any](all *[]T, scan func(pgx.Rows, *T) error) func(pgx.Rows) 
 		for rows.Next() {
 			var zero T
 			*all = append(*all, zero)
-			if err := scan(rows, &(*all)[len(*all)-1]); err != nil {
+			err := scan(rows, &(*all)[len(*all)-1])
+			if err != nil {
 				return err
 			}
 		}

@@ -66,14 +66,14 @@ type Store struct {
 	queries  sync.Map // template → SQL
 	prepares bool     // whether statements may be prepared by name
 
-	// inspecting keeps operators' slow queries from taking all of own.
-	inspecting  chan struct{}
-	announcer   *announcer
-	fetchCursor sync.Map // queue → *fetchCursor
-	sweepCursor sweepCursor
-	claimOrder  claimOrder
-	storable    repertoire
-	standby     standbyCheck
+	// These keep operators' slow queries, and polling, from taking all of own.
+	inspecting, fetching share
+	announcer            *announcer
+	cursors              sync.Map // cursorKey → *cursor
+	sweepCursor          sweepCursor
+	claimOrder           claimOrder
+	storable             repertoire
+	standby              standbyCheck
 }
 
 var _ durability.Store = (*Store)(nil)
@@ -98,12 +98,15 @@ func open(options Options) (s *Store, err error) {
 	case options.IdleTransactionTimeout < time.Millisecond:
 		return nil, fmt.Errorf("option IdleTransactionTimeout is %s: make it at least 1ms", options.IdleTransactionTimeout)
 	}
-	s = &Store{options: options, pool: options.Pool, inspecting: make(chan struct{}, options.StoreConnections/minConnections)}
-	if s.schema, err = newSchema(options.Schema); err != nil {
+	s = &Store{options: options, pool: options.Pool}
+	s.inspecting, s.fetching = make(share, options.StoreConnections/3), make(share, options.StoreConnections/2)
+	s.schema, err = newSchema(options.Schema)
+	if err != nil {
 		return nil, err
 	}
 	if s.pool == nil {
-		if s.pool, err = newPool(options.URL); err != nil {
+		s.pool, err = newPool(options.URL)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -121,7 +124,8 @@ func open(options Options) (s *Store, err error) {
 	}
 	s.untuned = config.Copy()
 	s.prepareSessions(config)
-	if s.own, err = pgxpool.NewWithConfig(context.Background(), config); err != nil {
+	s.own, err = pgxpool.NewWithConfig(context.Background(), config)
+	if err != nil {
 		return nil, err
 	}
 	s.announcer = newAnnouncer(s)
@@ -170,7 +174,8 @@ type schema string
 
 func newSchema(name string) (schema, error) {
 	name = cmp.Or(name, defaultSchema)
-	if err := text.CheckName(name); err != nil {
+	err := text.CheckName(name)
+	if err != nil {
 		return "", fmt.Errorf("the schema's name %w", err)
 	}
 	if len(name) > maxIdentifierBytes || strings.Contains(name, "$") { // a dollar sign could end a function's body

@@ -45,10 +45,12 @@ func (s *Store) SweepClaims(ctx context.Context, limit int) (total int, err erro
 		)
 		t := s.newRoundTrip(forEnvelopes)
 		t.add(sweepClaims, time.UnixMicro(from), limit-total).QueryRow(func(row pgx.Row) error { return row.Scan(&deleted, &reached) })
-		if err := t.commit(ctx); err != nil {
+		err := t.commit(ctx)
+		if err != nil {
 			return total, err
 		}
-		if total += deleted; total == limit {
+		total += deleted
+		if total == limit {
 			s.sweepCursor.Store(reached.UnixMicro())
 			return total, nil
 		}
@@ -76,7 +78,8 @@ func (s *Store) SweepEnvelopes(ctx context.Context, limit int) (total int, err e
 			DELETE FROM {schema}.`+stale.table+` WHERE ctid = ANY (ARRAY(
 				SELECT ctid FROM {schema}.`+stale.table+` WHERE `+stale.condition+` LIMIT $1 FOR UPDATE SKIP LOCKED
 			))`, limit-total)
-		if total += deleted; err != nil {
+		total += deleted
+		if err != nil {
 			return total, err
 		}
 	}

@@ -33,7 +33,7 @@ type Config[Request, Result any] struct {
 	Lanes int
 	// Timeout bounds each caller's wait, and each write.
 	Timeout time.Duration
-	// Bytes, if set, weighs a request, to bound the size of a write.
+	// Bytes, if set, weighs a request, to bound a write at 4 MiB. A heavier request is written alone.
 	Bytes func(Request) int
 	// Unknown, if set, is called once a write has ended for each request that
 	// may have been applied without its caller learning so.
@@ -126,6 +126,10 @@ func (b *Batcher[Request, Result]) Do(ctx context.Context, request Request) (res
 
 // join returns no group, and takes a lane for the caller, if nothing else is going on.
 func (b *Batcher[Request, Result]) join(request Request) (g *group[Request, Result], position int) {
+	var bytes int
+	if b.config.Bytes != nil {
+		bytes = b.config.Bytes(request)
+	}
 	b.waiting.Add(1) // first, since a crowd can gather at the lock
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -138,14 +142,12 @@ func (b *Batcher[Request, Result]) join(request Request) (g *group[Request, Resu
 		g = b.queue[n-1]
 	}
 	// A group's callers share one time limit, so it takes none who would get much less than their due.
-	if g == nil || len(g.requests) == maxRequests || g.bytes >= maxBytes || time.Since(g.opened) > b.config.Timeout/10 {
+	if g == nil || len(g.requests) == maxRequests || g.bytes+bytes > maxBytes || time.Since(g.opened) > b.config.Timeout/10 {
 		g = b.open()
 	}
 	position = len(g.requests)
 	g.requests = append(g.requests, request)
-	if b.config.Bytes != nil {
-		g.bytes += b.config.Bytes(request)
-	}
+	g.bytes += bytes
 	b.startLane()
 	return g, position
 }

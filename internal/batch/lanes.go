@@ -20,7 +20,8 @@ func (b *Batcher[Request, Result]) take() (g *group[Request, Result], requests [
 	}
 	b.queue = slices.Delete(b.queue, 0, 1)
 	b.waiting.Add(-int64(len(g.requests)))
-	if g.stage, requests = writing, g.requests; len(g.left) > 0 {
+	g.stage, requests = writing, g.requests
+	if len(g.left) > 0 {
 		requests = g.stillWanted()
 	}
 	b.lanes++
@@ -43,7 +44,8 @@ func (g *group[Request, Result]) withdrawn(position int) bool {
 }
 
 func (b *Batcher[Request, Result]) startLane() {
-	if g, requests := b.take(); g != nil {
+	g, requests := b.take()
+	if g != nil {
 		go b.drain(g, requests)
 	}
 }
