@@ -61,6 +61,11 @@ func (e *Edge) Replays() bool {
 	return handlerReplays || e.Guard.Rules().Kind == dedup.KindIdempotent
 }
 
+// NeedsKey reports whether every call whose sender gives no key is refused, by the edge's policy or by its handler's.
+func (e *Edge) NeedsKey() bool {
+	return (e.Guard != nil && !e.Guard.Rules().Optional) || (e.Target != nil && e.Target.NeedsKey())
+}
+
 // HandlerHeader returns the header that carries the key of a handler's policy:
 // the policy's own, else the edge's, else the default. It is empty if the policy takes no key from the sender.
 func HandlerHeader(handler dedup.Rules, edgeHeader string) string {

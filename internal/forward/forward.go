@@ -51,7 +51,6 @@ func (e *Edge) Forward(ctx context.Context, request Request) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, dedup.Release(e.withCode(ctx, err))
 	}
-	claim.Message = call.Message
 
 	response := &response{edge: e, respond: request.Respond}
 	if e.Guard != nil || e.Claimed {
@@ -92,14 +91,9 @@ func (e *Edge) identify(request Request) (claim dedup.Call, err error) {
 		return claim, nil
 	}
 	rules := e.Guard.Rules()
-	if !rules.KeyFromMessage {
-		claim.Key, err = request.Key(rules.Header)
-		if err != nil || claim.Key == "" {
-			return claim, err
-		}
-	}
-	if rules.Kind != dedup.KindIdempotent {
-		return claim, nil
+	claim.Key, err = request.Key(rules.Header)
+	if err != nil || claim.Key == "" || rules.Kind != dedup.KindIdempotent {
+		return claim, err
 	}
 	sum, err := request.Fingerprint()
 	if err != nil && !isCoded(err) {

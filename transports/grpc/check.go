@@ -1,7 +1,6 @@
 package gulogrpc
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -64,13 +63,12 @@ func (c *checker) method(s signature) *method {
 		policy = c.policies[s.service()]
 	}
 
-	m := &method{signature: s, options: c.options, observer: c.observer}
-	m.header = strings.ToLower(cmp.Or(policy.Rules().Header, c.options.Header, dedup.DefaultHeader))
+	m := newMethod(s, c.options, c.observer, policy.Rules().Header)
 	if policy.Rules().Kind == dedup.KindOff {
 		return m
 	}
 	var err error
-	m.guard, err = c.engine.Guard(dedup.Operation{
+	m.edge.Guard, err = c.engine.Guard(dedup.Operation{
 		Name: s.name, Stream: s.shape != handler.Unary, Header: m.header, IdempotentWindow: c.options.IdempotentWindow,
 	}, policy)
 	if err != nil && !own {
@@ -93,10 +91,10 @@ func (c *checker) method(s signature) *method {
 
 // requireCaller is for an RPC that may answer with a stored reply.
 func (c *checker) requireCaller(m *method) {
-	if c.options.Caller == nil && !c.options.Anonymous && !m.needsCaller {
+	if c.options.Caller == nil && !c.options.Anonymous && !m.edge.NeedsCaller {
 		c.report(m.name, errors.New("its Idempotent policy would give one caller's reply to another: set the option Caller, or else Anonymous"))
 	}
-	m.needsCaller = !c.options.Anonymous
+	m.edge.NeedsCaller = !c.options.Anonymous
 }
 
 // finish returns the problems, with one for each policy that found no RPC.

@@ -66,7 +66,8 @@ func (rpc ServerStream[M, R]) Call(ctx context.Context, conn grpc.ClientConnInte
 		return nil, err
 	}
 	// EOF means that the server has answered already, and Recv will say how.
-	if err := stream.SendMsg(&msg); err != nil && !errors.Is(err, io.EOF) {
+	err = stream.SendMsg(&msg)
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	return &grpc.GenericClientStream[M, R]{ClientStream: stream}, stream.CloseSend()

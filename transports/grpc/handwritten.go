@@ -5,13 +5,13 @@ import (
 	"errors"
 	"io"
 	"reflect"
-	"strings"
 	"sync"
 
 	"google.golang.org/grpc"
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/internal/forward"
 	"github.com/gulobus/gulo/internal/handler"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/manifest"
@@ -39,33 +39,31 @@ func Forward[R, Response any](ctx context.Context, b *bus.Bus, msg message.Messa
 	}
 	m, found := ctx.Value(methodKey{}).(*method)
 	if !found { // the RPC has no policy, and is on the user's own server
-		m = &method{options: &InterceptorOptions{}, observer: p.Observer(), header: strings.ToLower(dedup.DefaultHeader)}
-		m.name, _ = grpc.Method(ctx)
+		name, _ := grpc.Method(ctx)
+		m = newMethod(signature{name: name}, &InterceptorOptions{}, p.Observer(), "")
 	}
-	if target.Rules().Kind == dedup.KindIdempotent && !m.options.Anonymous && message.CallerFrom(ctx) == (message.Caller{}) {
-		return response, dedup.Release(errNoCaller)
+	// The RPC's own edge has taken the claim, and will map and log the error that the RPC returns.
+	inner := forward.Edge{Name: m.name, Log: m.edge.Log, Claimed: true, Target: target, HandlerHeader: handlerHeader(target.Rules(), m.header)}
+	if inner.Replays() && !m.options.Anonymous && !forward.HasCaller(ctx) {
+		return response, dedup.Release(forward.ErrNoCaller)
 	}
-
-	out := &outcome{ctx: ctx, method: m, toResponse: func(reply any) any {
-		typed, _ := reply.(R)
-		return toResponse(typed)
-	}}
-	call := port.Call{Message: msg, Edge: out.seal()}
-	if header := handlerHeader(target.Rules(), m.header); header != "" {
-		if call.Key, err = keyIn(ctx, header); err != nil {
-			return response, dedup.Release(err)
-		}
+	outcome, err := inner.Forward(ctx, forward.Request{
+		Key:     func(header string) (string, error) { return keyIn(ctx, header) },
+		Message: func(context.Context) (message.Message, error) { return msg, nil },
+		Respond: func(reply any) ([]byte, error) {
+			typed, _ := reply.(R)
+			response = toResponse(typed)
+			return m.stored(ctx, response), nil
+		},
+	})
+	if !outcome.Succeeded {
+		var none Response
+		return none, err
 	}
-	reply, err := target.Invoke(ctx, call)
-	if err != nil {
-		return response, err
-	}
-	if reply.Replayed {
+	if outcome.Replayed {
 		markReplayed(ctx)
 	}
-	out.encode(reply.Value)
-	response, _ = out.response.(Response)
-	return response, dedup.Keep(out.err)
+	return response, dedup.Keep(err)
 }
 
 // describe cannot promise a seal, which only the RPC's body can ask for.
@@ -89,14 +87,15 @@ func (m *method) wrapUnary(generated grpc.MethodHandler) grpc.MethodHandler {
 
 func (m *method) interceptUnary(ctx context.Context, request any, handle grpc.UnaryHandler) (response any, err error) {
 	err = m.serve(context.WithValue(ctx, methodKey{}, m), func(ctx context.Context) error {
-		replay, err := m.claim(ctx, request, func(ctx context.Context) (_ []byte, err error) {
-			if response, err = handle(ctx, request); err != nil {
+		replayed, err := m.edge.Run(ctx, m.bound(ctx, request, &response), func(ctx context.Context) (_ []byte, err error) {
+			response, err = handle(ctx, request)
+			if err != nil {
 				return nil, err
 			}
 			return m.stored(ctx, response), nil
 		})
-		if replay != nil {
-			response = replay
+		if replayed {
+			markReplayed(ctx)
 		}
 		return err
 	})
@@ -106,9 +105,10 @@ func (m *method) interceptUnary(ctx context.Context, request any, handle grpc.Un
 func (m *method) interceptStream(server any, stream grpc.ServerStream, handle grpc.StreamHandler) error {
 	return m.serve(context.WithValue(stream.Context(), methodKey{}, m), func(ctx context.Context) error {
 		watched := &watchedStream{ServerStream: stream, holdsResponse: !m.sendsStream()}
-		_, err := m.claim(ctx, nil, func(ctx context.Context) ([]byte, error) {
+		_, err := m.edge.Run(ctx, m.bound(ctx, nil, nil), func(ctx context.Context) ([]byte, error) {
 			watched.ctx = ctx
-			if err := handle(server, watched); err != nil {
+			err := handle(server, watched)
+			if err != nil {
 				return nil, err
 			}
 			return nil, watched.failure()

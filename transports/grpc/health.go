@@ -76,9 +76,11 @@ func (h *health) Watch(request *healthv1.HealthCheckRequest, stream grpc.ServerS
 	for {
 		if ready := b.Ready(); ready != wasReady || time.Since(probed) >= probeInterval {
 			wasReady, probed = ready, time.Now()
-			if serving := h.status(ctx, request.GetService()); serving != sent {
+			serving := h.status(ctx, request.GetService())
+			if serving != sent {
 				sent = serving
-				if err := stream.Send(&healthv1.HealthCheckResponse{Status: serving}); err != nil {
+				err := stream.Send(&healthv1.HealthCheckResponse{Status: serving})
+				if err != nil {
 					return err
 				}
 			}

@@ -79,12 +79,14 @@ func (i *Interceptors) Check(server *grpc.Server) error {
 	for service, info := range server.GetServiceInfo() {
 		for _, rpc := range info.Methods {
 			m := c.method(describe(service, rpc.Name, shapeOf(rpc.IsClientStream, rpc.IsServerStream)))
-			if operations = append(operations, m.describe()); m.guard != nil {
+			operations = append(operations, m.describe())
+			if m.edge.Guard != nil {
 				guarded[m.name] = m
 			}
 		}
 	}
-	if problems := c.finish(); len(problems) > 0 {
+	problems := c.finish()
+	if len(problems) > 0 {
 		slices.SortFunc(problems, func(x, y error) int { return strings.Compare(x.Error(), y.Error()) })
 		return fmt.Errorf("the gRPC server is misconfigured:\n%w", errors.Join(problems...))
 	}

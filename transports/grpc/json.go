@@ -3,6 +3,7 @@ package gulogrpc
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 
 	"google.golang.org/grpc/encoding"
 
@@ -24,7 +25,15 @@ type jsonCodec struct{}
 
 func (jsonCodec) Name() string { return jsonSubtype }
 
-func (jsonCodec) Marshal(value any) ([]byte, error) { return json.Marshal(value) }
+// Marshal recovers, since gRPC encodes a response after the RPC has returned, where a panic would end the process.
+func (jsonCodec) Marshal(value any) (_ []byte, err error) {
+	defer func() {
+		if recover() != nil {
+			err = fmt.Errorf("the JSON marshaller of %T panicked", value)
+		}
+	}()
+	return json.Marshal(value)
+}
 
 func (jsonCodec) Unmarshal(body []byte, into any) error {
 	request, ok := into.(*jsonRequest)

@@ -1,10 +1,9 @@
 package gulogrpc
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"reflect"
-	"runtime/debug"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -12,17 +11,15 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/internal/fingerprint"
+	"github.com/gulobus/gulo/internal/forward"
 	"github.com/gulobus/gulo/internal/handler"
 	"github.com/gulobus/gulo/internal/observe"
-	"github.com/gulobus/gulo/message"
 )
 
 const (
 	replayedTrailer = "idempotent-replayed"
 	pushbackTrailer = "grpc-retry-pushback-ms"
 )
-
-var errNoCaller = &message.Error{Code: message.Unauthenticated, Text: "this call needs an authenticated caller"}
 
 // signature is an RPC's name and shape, and the pointer types of its messages
 // on the wire. Those are nil for a hand-written RPC with no protobuf descriptor.
@@ -66,78 +63,39 @@ type method struct {
 	options  *InterceptorOptions
 	observer *observe.Observer
 
-	guard *dedup.Guard
+	edge *forward.Edge
 	// header carries the key, and is in lower case.
 	header string
 	// fingerprint is set if the RPC's own policy replays.
 	fingerprint fingerprint.Func
-	// needsCaller is set if a stored reply could otherwise reach a stranger.
-	needsCaller bool
+}
+
+func newMethod(s signature, options *InterceptorOptions, observer *observe.Observer, header string) *method {
+	return &method{
+		signature: s, options: options, observer: observer, header: strings.ToLower(cmp.Or(header, options.Header, dedup.DefaultHeader)),
+		edge: &forward.Edge{Name: s.name, Log: observer.Log, WireError: statusAsError, MapError: options.MapError},
+	}
 }
 
 // serve is the outside of every call. It authenticates the caller, runs call, and words the outcome as a status.
-func (m *method) serve(ctx context.Context, call func(context.Context) error) (err error) {
+func (m *method) serve(ctx context.Context, call func(context.Context) error) error {
 	ctx, span := m.startSpan(ctx)
-	defer func() {
-		if value := recover(); value != nil {
-			err = m.panicked(ctx, value)
-		}
-		answer := m.answer(ctx, err)
-		endSpan(span, err, answer)
-		err = answer
-	}()
-	authenticated, err := m.authenticate(ctx)
-	if err == nil {
-		err = call(authenticated)
-	}
-	return m.coded(ctx, err)
+	err := m.edge.Serve(ctx, m.options.Caller, call)
+	answer := m.answer(ctx, err)
+	endSpan(span, err, answer)
+	return answer
 }
 
-func (m *method) authenticate(ctx context.Context) (context.Context, error) {
-	if m.options.Caller != nil {
-		caller, err := m.options.Caller(ctx)
-		if err != nil {
-			if hasCode(err) || ctx.Err() != nil {
-				return nil, err
-			}
-			m.observer.Log.InfoContext(ctx, "a caller was not authenticated", "operation", m.name, "error", err)
-			return nil, &message.Error{Code: message.Unauthenticated, Text: "the caller could not be authenticated", Cause: err}
-		}
-		ctx = message.WithCaller(ctx, caller)
+// bound returns the steps that the RPC's own policy needs. A replay is put in *response.
+func (m *method) bound(ctx context.Context, request any, response *any) forward.Request {
+	return forward.Request{
+		Key:         func(header string) (string, error) { return keyIn(ctx, header) },
+		Fingerprint: func() ([32]byte, error) { return m.fingerprint(request) },
+		Replay: func(stored []byte) (err error) {
+			*response, err = decodeStored(stored, m.response)
+			return err
+		},
 	}
-	if m.needsCaller && message.CallerFrom(ctx) == (message.Caller{}) {
-		return nil, errNoCaller
-	}
-	return ctx, nil
-}
-
-// claim runs work under the RPC's own policy, if it has one. It returns the
-// stored response if that policy answered in work's place, and otherwise nil.
-func (m *method) claim(ctx context.Context, request any, work func(context.Context) ([]byte, error)) (replay any, err error) {
-	if m.guard == nil {
-		_, err = work(ctx)
-		return nil, err
-	}
-	var call dedup.Call
-	if call.Key, err = keyIn(ctx, m.header); err != nil {
-		return nil, err
-	}
-	if m.fingerprint != nil {
-		call.Fingerprint = func() ([32]byte, error) { return m.fingerprint(request) }
-	}
-	result, err := m.guard.Do(ctx, call, func(ctx context.Context) ([]byte, error) {
-		stored, err := work(ctx)
-		return stored, m.coded(ctx, err) // within the claim, which may keep the code
-	})
-	if err != nil || !result.Replayed {
-		return nil, err
-	}
-	if replay, err = decodeStored(result.Reply, m.response); err != nil {
-		m.observer.Log.WarnContext(ctx, "a stored reply could not be decoded", "operation", m.name, "error", err)
-		return nil, dedup.ErrReplyUnavailable
-	}
-	markReplayed(ctx)
-	return replay, nil
 }
 
 // stored returns what the RPC's claim keeps of a response. That is nil if it
@@ -151,11 +109,6 @@ func (m *method) stored(ctx context.Context, response any) []byte {
 		m.observer.Log.WarnContext(ctx, "a reply could not be encoded, so repeats will not get it", "operation", m.name, "error", err)
 	}
 	return encoded
-}
-
-func (m *method) panicked(ctx context.Context, value any) error {
-	m.observer.Log.ErrorContext(ctx, "an RPC panicked", "operation", m.name, "panic", value, "stack", string(debug.Stack()))
-	return message.Public(fmt.Errorf("panic: %v", value))
 }
 
 func keyIn(ctx context.Context, header string) (string, error) {

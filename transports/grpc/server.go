@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	_ "google.golang.org/grpc/encoding/gzip" // serves clients that compress
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
@@ -20,6 +21,7 @@ import (
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/setting"
 	"github.com/gulobus/gulo/manifest"
+	"github.com/gulobus/gulo/transports/internal/listen"
 )
 
 const (
@@ -31,7 +33,9 @@ const (
 	closeTimeout = 50 * time.Millisecond
 )
 
-// Server serves services over gRPC, with health and reflection. Its bus checks, starts and stops it.
+// Server serves services over gRPC, with health and reflection. Make one with
+// [NewServer] and give it services before its bus starts. The bus checks, starts
+// and stops it. To guard a *grpc.Server of your own, use [Interceptors].
 type Server struct {
 	bus     *bus.Bus
 	options Options
@@ -111,12 +115,10 @@ func (t transport) Check() ([]manifest.Operation, []error) {
 	return c.operations, c.finish()
 }
 
-func (t transport) Start(ctx context.Context) (err error) {
-	listener := t.options.Listener
-	if listener == nil {
-		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", cmp.Or(t.options.Addr, defaultAddr)); err != nil {
-			return err
-		}
+func (t transport) Start(ctx context.Context) error {
+	listener, err := listen.Open(ctx, t.options.Listener, cmp.Or(t.options.Addr, defaultAddr))
+	if err != nil {
+		return err
 	}
 	t.server = grpc.NewServer(t.serverOptions()...)
 	for _, service := range t.bound {
@@ -149,7 +151,8 @@ func (t transport) serverOptions() []grpc.ServerOption {
 
 func (t transport) serve(listener net.Listener) {
 	defer close(t.served)
-	if err := t.server.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+	err := t.server.Serve(listener)
+	if err != nil && !errors.Is(err, grpc.ErrServerStopped) {
 		port.Of(t.bus).Observer().Log.Error("the gRPC listener failed", "error", err)
 		t.mu.Lock()
 		defer t.mu.Unlock()

@@ -67,7 +67,8 @@ func (c *catalog) add(s Service) {
 		if s.generated == nil {
 			bound = c.service(f.service(), true)
 		}
-		if _, name := splitName(f.name); f.shape == handler.Unary {
+		_, name := splitName(f.name)
+		if f.shape == handler.Unary {
 			bound.Methods = append(bound.Methods, grpc.MethodDesc{MethodName: name, Handler: f.handleUnary})
 		} else {
 			bound.Streams = append(bound.Streams, grpc.StreamDesc{

@@ -14,8 +14,9 @@ import (
 	"github.com/gulobus/gulo/message"
 )
 
-// startSpan continues the caller's trace, unless the user's own instrumentation has done so.
+// startSpan takes the caller's baggage. It continues the caller's trace, unless the user's own instrumentation has done so.
 func (m *method) startSpan(ctx context.Context) (context.Context, observe.Span) {
+	ctx = observe.ExtractBaggage(ctx, strings.Join(metadata.ValueFromIncomingContext(ctx, "baggage"), ","))
 	kind := trace.SpanKindInternal
 	if !trace.SpanContextFromContext(ctx).IsValid() {
 		kind = trace.SpanKindServer

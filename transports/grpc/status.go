@@ -18,8 +18,12 @@ import (
 	"github.com/gulobus/gulo/message"
 )
 
-// maxTextBytes keeps a status, which travels twice in the trailers, within the 8 KiB that many clients allow.
-const maxTextBytes = 1024
+// These keep a status within the 8 KiB of trailers that many clients allow. Its text travels twice, and its details in base64.
+const (
+	maxTextBytes      = 1024
+	maxViolations     = 20
+	maxViolationBytes = 2048 // of all together
+)
 
 type statusError interface {
 	error
@@ -48,37 +52,13 @@ type passedThrough struct {
 
 func (p passedThrough) Unwrap() error { return p.error }
 
-// coded returns err with a *message.Error in its chain, which stays whole, since its marks decide what becomes of the claim.
-func (m *method) coded(ctx context.Context, err error) error {
-	if _, coded := errors.AsType[*message.Error](err); coded || err == nil {
-		return err
-	}
-	if own := statusIn(err); own != nil {
-		return fromStatus(own, passedThrough{err, own})
-	}
-	if mapped := m.mapError(ctx, err); mapped != nil {
-		withCause := *mapped
-		withCause.Cause = err
-		return &withCause
-	}
-	public := message.Public(err)
-	if public.Code == message.Internal {
-		m.observer.Log.ErrorContext(ctx, "an RPC failed", "operation", m.name, "error", err)
-	}
-	return public
-}
-
-// mapError recovers, since a panic would lose the error's marks, and free a key that should be kept.
-func (m *method) mapError(ctx context.Context, err error) *message.Error {
-	if m.options.MapError == nil {
+// statusAsError returns the status in err's chain as a coded error, or nil if there is none.
+func statusAsError(err error) *message.Error {
+	own := statusIn(err)
+	if own == nil {
 		return nil
 	}
-	defer func() {
-		if value := recover(); value != nil {
-			_ = m.panicked(ctx, value)
-		}
-	}()
-	return m.options.MapError(err)
+	return fromStatus(own, passedThrough{err, own})
 }
 
 // answer words a coded error for the wire. It sets no header, which would stop gRPC's own clients from retrying.
@@ -104,18 +84,27 @@ func toStatus(err *message.Error, domain string) *status.Status {
 	}
 	details := []protoadapt.MessageV1{&errdetails.ErrorInfo{Reason: sendable(cmp.Or(err.Reason, code.String())), Domain: sendable(domain)}}
 	if len(err.Violations) > 0 {
-		bad := &errdetails.BadRequest{}
-		for _, violation := range err.Violations {
-			bad.FieldViolations = append(bad.FieldViolations,
-				&errdetails.BadRequest_FieldViolation{Field: sendable(violation.Field), Description: sendable(violation.Text)})
-		}
-		details = append(details, bad)
+		details = append(details, firstViolations(err.Violations))
 	}
 	if err.RetryAfter > 0 {
 		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(err.RetryAfter)})
 	}
 	detailed, _ := status.New(codes.Code(code), sendable(err.Text)).WithDetails(details...) // the code is not OK, and all text is valid
 	return detailed
+}
+
+// firstViolations returns as many as fit, and at least one.
+func firstViolations(violations []message.Violation) *errdetails.BadRequest {
+	bad, size := &errdetails.BadRequest{}, 0
+	for i, violation := range violations[:min(len(violations), maxViolations)] {
+		field, description := sendable(violation.Field), sendable(violation.Text)
+		size += len(field) + len(description)
+		if i > 0 && size > maxViolationBytes {
+			break
+		}
+		bad.FieldViolations = append(bad.FieldViolations, &errdetails.BadRequest_FieldViolation{Field: field, Description: description})
+	}
+	return bad
 }
 
 func sendable(s string) string { return text.Storable(s, maxTextBytes) }

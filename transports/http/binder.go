@@ -117,8 +117,9 @@ func bindingError(failure any) error {
 
 // exchange is one request to a typed endpoint.
 type exchange struct {
-	request *http.Request
-	body    []byte
+	request  *http.Request
+	incoming *edge.Incoming
+	body     []byte
 	// What came of it. ran says that the handler did.
 	response      edge.Response
 	replayed, ran bool

@@ -16,6 +16,7 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/internal/fingerprint"
+	"github.com/gulobus/gulo/internal/forward"
 	"github.com/gulobus/gulo/internal/handler"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/manifest"
@@ -89,13 +90,14 @@ func (c *checker) add(e Endpoint) {
 	case e.message == nil:
 		c.report(name, errors.New("it has no handler: make an endpoint with Post, Get, Handle or the like"))
 	default:
-		c.addTyped(&typedRoute{Endpoint: e, server: c.server, name: name})
+		c.addTyped(&typedRoute{Endpoint: e, server: c.server, settings: e.settingsWithin(c.server.settings), name: name})
 	}
 }
 
 func (c *checker) addPlain(e Endpoint) {
-	route, err := edge.NewRoute(c.server.settings, e.path, e.policy, e.answers)
-	if c.report(e.path, err); err != nil {
+	route, err := edge.NewRoute(e.settingsWithin(c.server.settings), e.path, e.policy, e.answers)
+	if err != nil {
+		c.report(e.path, err)
 		return
 	}
 	c.mux.Handle(e.path, route.Wrap(e.plain))
@@ -103,9 +105,17 @@ func (c *checker) addPlain(e Endpoint) {
 		c.operations = append(c.operations, port.Describe(manifest.KindHTTP, e.path, dedup.Rules{}, false))
 		return
 	}
-	for method, guard := range route.Guards {
-		c.operations = append(c.operations, port.Describe(manifest.KindHTTP, route.Operation(method), guard.Rules(), false))
+	for _, guarded := range route.Edges {
+		c.list(e, port.Describe(manifest.KindHTTP, guarded.Name, guarded.Guard.Rules(), false))
 	}
+}
+
+// list adds an endpoint's operation to the manifest.
+func (c *checker) list(e Endpoint, operation manifest.Operation) {
+	if e.key != nil && operation.Policy != nil {
+		operation.Policy.Header = ""
+	}
+	c.operations = append(c.operations, operation)
 }
 
 func (c *checker) addTyped(f *typedRoute) {
@@ -126,12 +136,14 @@ func (c *checker) addTyped(f *typedRoute) {
 	check(f.location != nil && f.locationOf != cmp.Or(f.reply, reflect.TypeFor[struct{}]()), "its Location takes a %v, but its reply is a %v", f.locationOf, f.reply)
 	check(f.input.message != f.message, "its Bind makes a %s, but its message is a %s", f.input.message, f.message)
 	check(len(f.answers.ReplayHeaders) > 0, "its handler sets no headers: ReplayHeaders is for routes made by Handle")
+	check(f.answers.RedirectsSucceed, "its handler sets no status: RedirectsSucceed is for routes made by Handle")
 	c.report(f.name, f.answers.Check())
 
 	var err error
-	f.guard, err = c.server.settings.Guard(f.method, f.path, f.policy)
+	f.edge, err = f.settings.NewEdge(f.method, f.path, f.policy)
 	c.report(f.name, err)
-	f.replays = f.policy.Rules().Kind == dedup.KindIdempotent && !edge.IsSafe(f.method)
+	f.edge.Enqueues, f.edge.MapError = f.enqueue, c.server.options.MapError
+	f.guard = f.edge.Guard
 	c.bindHandler(f)
 	if f.input.bound.Kind() != reflect.Struct {
 		check(true, "its input is a %s, and must be a struct: use Bind", f.input.bound)
@@ -155,7 +167,7 @@ func (c *checker) addTyped(f *typedRoute) {
 	c.report(f.name, checkPathParameters(f))
 	if f.target != nil {
 		described := f.target.Describe(manifest.KindHTTP, f.name, f.guard.Rules(), f.handlerHeader)
-		c.operations = append(c.operations, described)
+		c.list(f.Endpoint, described)
 		c.binder.describe(f, described)
 	}
 }
@@ -167,21 +179,22 @@ func (c *checker) bindHandler(f *typedRoute) {
 	} else {
 		f.target, err = c.server.port.Target(f.message, f.reply, handler.Unary)
 	}
-	if c.report(f.name, err); err != nil {
+	if err != nil {
+		c.report(f.name, err)
 		return
 	}
-	rules, settings := f.target.Rules(), c.server.settings
-	if edge.IsSafe(f.method) {
-		if f.target.NeedsKey() {
-			c.report(f.name, fmt.Errorf("handler %s needs a key, which a GET never passes on: use POST, or make the policy dedup.Optional", f.target.Operation()))
-		}
-	} else if rules.Kind != dedup.KindOff && !rules.KeyFromMessage {
-		f.handlerHeader = cmp.Or(rules.Header, f.guard.Rules().Header, settings.Header, dedup.DefaultHeader)
+	if !edge.IsSafe(f.method) {
+		f.handlerHeader = forward.HandlerHeader(f.target.Rules(), cmp.Or(f.guard.Rules().Header, f.settings.Header))
+	} else if f.target.NeedsKey() {
+		c.report(f.name, fmt.Errorf("handler %s needs a key, which a GET never passes on: use POST, or make the policy dedup.Optional", f.target.Operation()))
 	}
-	if rules.Kind == dedup.KindIdempotent && !f.enqueue && !f.replays {
-		if f.replays = true; settings.Caller == nil && !settings.Anonymous {
-			c.report(f.name, edge.ErrNeedsCaller)
-		}
+	if f.key != nil && f.handlerHeader == "" && f.policy.Rules().Kind == dedup.KindOff {
+		c.report(f.name, edge.ErrUnusedKey)
+	}
+	f.edge.Target, f.edge.HandlerHeader = f.target, f.handlerHeader
+	f.replays = f.edge.Replays()
+	if f.replays && !f.edge.NeedsCaller {
+		c.report(f.name, f.settings.RequireCaller(f.edge))
 	}
 }
 

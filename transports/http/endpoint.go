@@ -11,7 +11,9 @@ import (
 	"github.com/gulobus/gulo/transports/http/internal/edge"
 )
 
-// Endpoint is one route of a [Server].
+// Endpoint is one route of a [Server], made by [Post], [Get], [Enqueue], [Handle]
+// or the like. A mistake in it, such as a message without a handler, fails the
+// bus's Start, and so does the zero Endpoint.
 type Endpoint struct {
 	method, path   string
 	message, reply reflect.Type
@@ -29,6 +31,10 @@ type Endpoint struct {
 	summary    string
 	// allowUnknown lets the body have members that its type lacks.
 	allowUnknown bool
+
+	caller func(*http.Request) (message.Caller, error)
+	verify func(*http.Request, []byte) error
+	key    func(*http.Request, []byte) (string, error)
 }
 
 // Post forwards to the handler of M, which is the request's JSON body, and
@@ -65,7 +71,9 @@ type Accepted struct {
 }
 
 // Enqueue is a POST that sends or publishes M instead of waiting for its handler,
-// and answers 202 with [Accepted] once the message is stored.
+// and answers 202 with [Accepted] once the message is stored. Use it for slow
+// work and for webhooks. What would doom the message is refused at once: a failed
+// validation or authorization, and a missing key that a handler requires.
 func Enqueue[M message.Message](path string, options ...Option) Endpoint {
 	e := typed[M, Accepted](http.MethodPost, path, bodyInput[M](), options)
 	e.enqueue = true
@@ -108,12 +116,15 @@ type option func(*Endpoint)
 func (o option) apply(e *Endpoint) { o(e) }
 func (option) forAnyRoute()        {}
 
-// Dedup guards the route, and stores its whole response. By default only the handler's own policy applies.
+// Dedup guards the route with a policy, whose keys belong to this route alone.
+// Under dedup.Idempotent a repeat gets the whole first response. By default the
+// key goes on to the handler's own policy, which other routes and transports share.
 func Dedup(policy dedup.Policy) RouteOption {
 	return option(func(e *Endpoint) { e.policy = policy })
 }
 
-// DuplicateStatus answers a repeat under dedup.Deduplicated with a 2xx. The default is 409.
+// DuplicateStatus answers a repeat under dedup.Deduplicated with a 2xx. Use it
+// for a sender that retries until it sees a success. The default is 409, and any other status fails start-up.
 func DuplicateStatus(status int) RouteOption {
 	return option(func(e *Endpoint) { e.answers.DuplicateStatus = status })
 }
@@ -123,10 +134,17 @@ func ReplayHeaders(names ...string) RouteOption {
 	return option(func(e *Endpoint) { e.answers.ReplayHeaders = append(e.answers.ReplayHeaders, names...) })
 }
 
-// Status sets the 2xx of a success.
+// RedirectsSucceed makes a [Handle] route's 302 or 303 keep its key, as a 2xx does.
+// Use it for a form that redirects after a success, and never after a failure.
+func RedirectsSucceed() RouteOption {
+	return option(func(e *Endpoint) { e.answers.RedirectsSucceed = true })
+}
+
+// Status sets the status of a success, such as 201. The default is 200, 204
+// without a reply, and 202 for [Enqueue]. Anything but a 2xx fails start-up.
 func Status(status int) Option { return option(func(e *Endpoint) { e.status = status }) }
 
-// Location gives a success its Location header.
+// Location gives a success its Location header, which a replay restores. R must be the endpoint's reply type, or start-up fails.
 func Location[R any](of func(R) string) Option {
 	return option(func(e *Endpoint) {
 		e.locationOf = reflect.TypeFor[R]()

@@ -60,7 +60,7 @@ func (b *binder) describe(f *typedRoute, described manifest.Operation) {
 	b.describePolicy(f, f.guard.Rules(), f.guard.Rules().Header, !f.guard.Rules().Optional)
 	if !f.enqueue && !edge.IsSafe(f.method) {
 		b.describePolicy(f, handlers, f.handlerHeader, f.target.NeedsKey())
-	} else if f.handlerHeader != "" { // the refusals come later, in the queue
+	} else if f.handlerHeader != "" && f.key == nil { // the refusals come later, in the queue
 		describeHeader(op, handlers, f.handlerHeader, f.target.NeedsKey())
 	}
 }
@@ -69,7 +69,7 @@ func (b *binder) describePolicy(f *typedRoute, rules dedup.Rules, headerName str
 	if rules.Kind == dedup.KindOff {
 		return
 	}
-	if headerName != "" {
+	if headerName != "" && f.key == nil {
 		describeHeader(f.operation, rules, headerName, required)
 	}
 	for _, refusal := range []struct {

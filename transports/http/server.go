@@ -16,6 +16,7 @@ import (
 	"github.com/gulobus/gulo/internal/setting"
 	"github.com/gulobus/gulo/message"
 	"github.com/gulobus/gulo/transports/http/internal/edge"
+	"github.com/gulobus/gulo/transports/internal/listen"
 )
 
 const (
@@ -25,7 +26,9 @@ const (
 	idleTimeout       = 2 * time.Minute
 )
 
-// Server serves endpoints, and GET /openapi.json, /livez and /readyz. Its bus checks, starts and stops it.
+// Server serves endpoints, and GET /openapi.json, /livez and /readyz. Make one
+// with [NewServer] and give it endpoints before its bus starts. The bus checks,
+// starts and stops it. To guard routes that have no bus, use package httpdedup.
 type Server struct {
 	bus      *bus.Bus
 	port     port.Bus
@@ -88,15 +91,13 @@ type transport struct{ *Server }
 
 func (transport) Name() string { return "http" }
 
-func (t transport) Start(ctx context.Context) (err error) {
+func (t transport) Start(ctx context.Context) error {
 	if t.options.DisableListener {
 		return nil
 	}
-	listener := t.options.Listener
-	if listener == nil {
-		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", cmp.Or(t.options.Addr, defaultAddr)); err != nil {
-			return err
-		}
+	listener, err := listen.Open(ctx, t.options.Listener, cmp.Or(t.options.Addr, defaultAddr))
+	if err != nil {
+		return err
 	}
 	t.server = &http.Server{
 		Handler: t.Server, TLSConfig: t.options.TLS.Clone(),
@@ -142,7 +143,8 @@ func (t transport) Stop(ctx context.Context) error {
 	if t.server == nil {
 		return nil
 	}
-	if t.server.Shutdown(ctx) != nil {
+	err := t.server.Shutdown(ctx)
+	if err != nil {
 		t.settings.Log.Warn("HTTP requests were still running at the stop, and are canceled")
 		_ = t.server.Close()
 	}

@@ -14,8 +14,9 @@ import (
 // capture holds a response back, so that its claim is settled before the caller
 // is answered. A success that is flushed, and any response past the limit, goes out as it is written.
 type capture struct {
-	w     http.ResponseWriter
-	limit int
+	w       http.ResponseWriter
+	limit   int
+	answers *Answers
 	// outerEncoding is that of middleware around the guard, which will encode a replay by itself.
 	outerEncoding []string
 
@@ -26,8 +27,8 @@ type capture struct {
 	sent, tooLarge bool
 }
 
-func newCapture(w http.ResponseWriter, limit int) *capture {
-	return &capture{w: w, limit: limit, outerEncoding: w.Header()["Content-Encoding"]}
+func newCapture(w http.ResponseWriter, limit int, answers *Answers) *capture {
+	return &capture{w: w, limit: limit, answers: answers, outerEncoding: w.Header()["Content-Encoding"]}
 }
 
 func (c *capture) writer() http.ResponseWriter {
@@ -84,17 +85,23 @@ func (c *capture) Write(p []byte) (int, error) {
 	if c.tooLarge {
 		return c.w.Write(p)
 	}
-	if c.body = append(c.body, p...); c.sent {
+	c.body = append(c.body, p...)
+	if c.sent {
 		_, _ = c.w.Write(p)
 	}
 	return len(p), nil
 }
 
 func (c *capture) startStreaming() bool {
-	if c.writeHeader(http.StatusOK); IsSuccess(c.status) {
+	c.writeHeader(http.StatusOK)
+	if c.succeeded() {
 		c.send()
 	}
 	return c.sent
+}
+
+func (c *capture) succeeded() bool {
+	return IsSuccess(c.status) || (c.answers.RedirectsSucceed && isRedirect(c.status))
 }
 
 // send writes what has been held back.
@@ -116,7 +123,7 @@ func (c *capture) send() {
 }
 
 // stored returns the response with the named headers, or nil if it is too large to keep.
-func (c *capture) stored(headers []string) []byte {
+func (c *capture) stored(r *http.Request, headers []string) []byte {
 	if c.tooLarge {
 		return nil
 	}
@@ -128,6 +135,9 @@ func (c *capture) stored(headers []string) []byte {
 		for _, value := range c.header[name] {
 			response.Fields = append(response.Fields, Field{name, value})
 		}
+	}
+	if !accepts(r, response.codings()) {
+		response.Fields = append(response.Fields, fixedEncoding)
 	}
 	return response.Encode()
 }

@@ -2,17 +2,13 @@ package edge
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"log/slog"
 	"net/http"
-	"runtime/debug"
 	"strconv"
 	"time"
 
 	"github.com/gulobus/gulo/internal/refusal"
+	"github.com/gulobus/gulo/internal/text"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -35,6 +31,12 @@ type Problem struct {
 	Reason     string              `json:"reason" doc:"A stable name for programs to match."`
 	Violations []message.Violation `json:"violations,omitempty" nullable:"false" doc:"The fields at fault."`
 }
+
+// These keep a problem small when a validator reports on every element of a large request.
+const (
+	maxViolations  = 100
+	maxDetailBytes = 16 << 10
+)
 
 // statusClientClosedRequest is what proxies log for a client that left. Nobody receives it.
 const statusClientClosedRequest = 499
@@ -90,36 +92,15 @@ func WriteProblem(w http.ResponseWriter, status int, public *message.Error) {
 	if HasBody(status) {
 		response.Fields = []Field{{"Content-Type", ProblemType}, {"X-Content-Type-Options", "nosniff"}}
 		response.Body, _ = json.Marshal(Problem{ // strings and numbers always encode
-			Title: StatusText(status), Status: status, Detail: public.Text, Violations: public.Violations,
-			Code: public.Code.String(), Reason: cmp.Or(public.Reason, public.Code.String()),
+			Title: StatusText(status), Status: status, Detail: text.Storable(public.Text, maxDetailBytes),
+			Violations: public.Violations[:min(len(public.Violations), maxViolations)],
+			Code:       public.Code.String(), Reason: cmp.Or(public.Reason, public.Code.String()),
 		})
 		response.Body = append(response.Body, '\n')
 	}
-	if header.Del("Content-Length"); len(response.Body) > 0 {
+	header.Del("Content-Length")
+	if len(response.Body) > 0 {
 		header.Set("Content-Length", strconv.Itoa(len(response.Body)))
 	}
 	response.Write(w, IsSuccess(status))
-}
-
-// LogFailure logs what the caller is not told about a fault of the service.
-func LogFailure(ctx context.Context, log *slog.Logger, operation string, err error) {
-	public := message.Public(err)
-	_, coded := errors.AsType[*message.Error](err)
-	switch {
-	case StatusOf(public) < http.StatusInternalServerError || public.Cause == nil:
-	case !coded && public.Code == message.Internal:
-		log.ErrorContext(ctx, "a request failed", "operation", operation, "error", err)
-	default:
-		log.WarnContext(ctx, "a request failed", "operation", operation, "error", err)
-	}
-}
-
-// Panicked logs a recovered value and returns the error for the caller. It
-// passes on http.ErrAbortHandler, with which a handler asks for its connection to be broken.
-func Panicked(ctx context.Context, log *slog.Logger, operation string, value any) *message.Error {
-	if value == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
-		panic(value)
-	}
-	log.ErrorContext(ctx, "a request panicked", "operation", operation, "panic", fmt.Sprint(value), "stack", string(debug.Stack()))
-	return &message.Error{Code: message.Internal, Text: "internal error"}
 }

@@ -22,28 +22,11 @@ const (
 	MultipartType = "multipart/form-data"
 )
 
-// ErrNeedsCaller is the start-up problem of a replaying policy that cannot tell callers apart.
-var ErrNeedsCaller = errors.New("it replays replies, so one caller could get another's: " +
-	"set Options.Caller, or set Options.Anonymous if all callers may share keys")
-
-// Authenticate returns ctx with the request's caller, who must have a name if the route replays replies.
-func (s *Settings) Authenticate(ctx context.Context, r *http.Request, replays bool) (context.Context, error) {
-	if s.Caller == nil {
-		return ctx, nil
-	}
-	caller, err := s.Caller(r)
-	if _, coded := errors.AsType[*message.Error](err); coded || err != nil && ctx.Err() != nil {
-		return ctx, err
-	}
-	if err != nil || caller == (message.Caller{}) && replays && !s.Anonymous {
-		return ctx, &message.Error{Code: message.Unauthenticated, Text: "the request has no valid credentials", Cause: err}
-	}
-	return message.WithCaller(ctx, caller), nil
-}
-
-// Trace returns the request's context, in the trace that its headers name unless middleware has begun a span.
+// Trace returns the request's context with the baggage of its headers, and in
+// the trace that they name unless middleware has begun a span.
 func Trace(r *http.Request) context.Context {
-	ctx, parent := r.Context(), r.Header["Traceparent"]
+	ctx := observe.ExtractBaggage(r.Context(), strings.Join(r.Header["Baggage"], ","))
+	parent := r.Header["Traceparent"]
 	if len(parent) != 1 || trace.SpanContextFromContext(ctx).IsValid() {
 		return ctx
 	}
@@ -69,7 +52,7 @@ func unreadable(err error) *message.Error {
 		return refusal.TooLarge(tooLarge.Limit)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return Refuse(message.DeadlineExceeded, RequestTimeout, "the body did not arrive in time")
+		return &message.Error{Code: message.DeadlineExceeded, Reason: RequestTimeout, Text: "the body did not arrive in time"}
 	}
 	return message.Errorf(message.InvalidArgument, "the body cannot be read: %w", err)
 }

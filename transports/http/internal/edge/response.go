@@ -48,7 +48,7 @@ func DecodeResponse(stored []byte) (Response, bool) {
 		r.Fields = append(r.Fields, Field{Name: d.text(), Value: d.text()})
 	}
 	r.Body = d.rest
-	return r, !d.broken && IsSuccess(r.Status)
+	return r, !d.broken && (IsSuccess(r.Status) || isRedirect(r.Status))
 }
 
 type decoder struct {
@@ -97,6 +97,9 @@ func (r Response) Write(w http.ResponseWriter, replayed bool) {
 
 // IsSuccess reports whether status is a 2xx.
 func IsSuccess(status int) bool { return status >= 200 && status < 300 }
+
+// isRedirect reports whether status is one with which a route may send a browser on after a form's success.
+func isRedirect(status int) bool { return status == http.StatusFound || status == http.StatusSeeOther }
 
 // HasBody reports whether a response with this status may have a body.
 func HasBody(status int) bool {

@@ -1,136 +1,108 @@
 package edge
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"log/slog"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
-	"time"
+	"sync"
 
 	"github.com/gulobus/gulo/dedup"
-	"github.com/gulobus/gulo/message"
+	"github.com/gulobus/gulo/internal/forward"
 )
-
-// Settings is what all of a server's routes share.
-type Settings struct {
-	Engine           *dedup.Engine
-	Log              *slog.Logger
-	Caller           func(*http.Request) (message.Caller, error)
-	Anonymous        bool
-	Header           string
-	IdempotentWindow time.Duration
-	MaxBodyBytes     int64
-}
-
-// Answers is how one route words a repeat.
-type Answers struct {
-	// DuplicateStatus, if set, replaces the 409 of DUPLICATE.
-	DuplicateStatus int
-	// ReplayHeaders are restored beside those that always are.
-	ReplayHeaders []string
-}
-
-// Check says what is wrong with the answers.
-func (a Answers) Check() error {
-	if a.DuplicateStatus != 0 && a.DuplicateStatus != http.StatusConflict && !IsSuccess(a.DuplicateStatus) {
-		return fmt.Errorf("its DuplicateStatus is %d: choose a 2xx", a.DuplicateStatus)
-	}
-	if slices.ContainsFunc(a.ReplayHeaders, func(name string) bool { return strings.EqualFold(name, "Set-Cookie") }) {
-		return errors.New("cookies are never replayed: take Set-Cookie out of its ReplayHeaders")
-	}
-	return nil
-}
-
-// Fail answers with an error.
-func (a Answers) Fail(w http.ResponseWriter, err error, ran bool) {
-	public := message.Public(err)
-	status := StatusOf(public)
-	// A duplicate that a handler met on its way says nothing of this request's own effect.
-	if a.DuplicateStatus != 0 && !ran && errors.Is(public, dedup.ErrDuplicate) {
-		status = a.DuplicateStatus
-	}
-	WriteProblem(w, status, public)
-}
-
-// Guard binds a policy to a route. A policy on a safe method is logged, and gives a nil guard.
-func (s *Settings) Guard(method, path string, policy dedup.Policy) (*dedup.Guard, error) {
-	name, kind := method+" "+path, policy.Rules().Kind
-	if kind != dedup.KindOff && IsSafe(method) {
-		s.Log.Warn("a policy on GET, HEAD or OPTIONS does nothing, since those change nothing", "operation", name)
-		return nil, nil
-	}
-	guard, err := s.Engine.Guard(dedup.Operation{Name: name, Header: s.Header, IdempotentWindow: s.IdempotentWindow}, policy)
-	if kind == dedup.KindIdempotent && s.Caller == nil && !s.Anonymous {
-		if err != nil {
-			return nil, fmt.Errorf("%w; and %w", err, ErrNeedsCaller)
-		}
-		return nil, ErrNeedsCaller
-	}
-	return guard, err
-}
 
 // Route guards an http.Handler that knows nothing of Gulo.
 type Route struct {
 	settings *Settings
 	answers  Answers
-	// Guards has an entry for each method that is guarded. That of "OTHER" stands for all uncommon methods.
-	Guards  map[string]*dedup.Guard
-	path    string
-	headers []string
+	// Edges has an entry for each method of the pattern. That of "OTHER" stands for all uncommon methods.
+	Edges map[string]*forward.Edge
+	// unguarded serves the requests that take no claim.
+	unguarded *forward.Edge
+	headers   []string
+	hangUp    sync.Once
 }
 
 const otherMethods = "OTHER"
 
 // NewRoute takes a pattern as http.ServeMux does: a path, which a method may precede.
 func NewRoute(settings *Settings, pattern string, policy dedup.Policy, answers Answers) (*Route, error) {
-	r := &Route{settings: settings, answers: answers, Guards: map[string]*dedup.Guard{}, path: strings.TrimSpace(pattern)}
-	methods := []string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, otherMethods}
+	methods, path := []string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, otherMethods}, strings.TrimSpace(pattern)
 	if words := strings.Fields(pattern); len(words) == 2 {
-		methods, r.path = []string{strings.ToUpper(words[0])}, words[1]
+		methods, path = []string{strings.ToUpper(words[0])}, words[1]
 	}
-	if !strings.Contains(r.path, "/") || strings.ContainsAny(r.path, " \t") {
+	if !strings.Contains(path, "/") || strings.ContainsAny(path, " \t") {
 		return nil, errors.New(`its pattern must be a path, with or without a method, such as "POST /orders"`)
 	}
+	if settings.Key != nil && policy.Rules().Kind == dedup.KindOff {
+		return nil, ErrUnusedKey
+	}
+	r := &Route{
+		settings: settings, answers: answers, Edges: map[string]*forward.Edge{},
+		unguarded: &forward.Edge{Name: pattern, Log: settings.Log, Abort: http.ErrAbortHandler},
+	}
 	for _, method := range methods {
-		guard, err := settings.Guard(method, r.path, policy)
+		e, err := settings.NewEdge(method, path, policy)
 		if err != nil {
 			return nil, err
 		}
-		r.Guards[method] = guard
+		r.Edges[method] = e
 	}
 	r.headers = []string{"Content-Type", "Content-Encoding", "Location"}
 	for _, name := range answers.ReplayHeaders {
-		if name = http.CanonicalHeaderKey(name); !slices.Contains(r.headers, name) {
+		name = http.CanonicalHeaderKey(name)
+		if !slices.Contains(r.headers, name) {
 			r.headers = append(r.headers, name)
 		}
 	}
 	return r, answers.Check()
 }
 
-// Operation returns the name under which a method's claims are stored.
-func (r *Route) Operation(method string) string { return method + " " + r.path }
-
 // Wrap guards next.
 func (r *Route) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		method := request.Method
-		if _, named := r.Guards[method]; !named && len(r.Guards) > 1 {
-			method = otherMethods
-		} else if !named { // the router sent another method here than the pattern names, and it must not pass unguarded
-			method = slices.Collect(maps.Keys(r.Guards))[0]
-		}
-		if guard := r.Guards[method]; guard == nil || IsSafe(request.Method) {
+		e := r.edgeFor(request.Method)
+		switch {
+		case e.Guard != nil && !IsSafe(request.Method):
+			r.serveGuarded(w, request, e, next)
+		case r.settings.Verify != nil || r.settings.OwnCaller:
+			r.serveUnguarded(w, request, next)
+		default:
 			next.ServeHTTP(w, request)
-		} else {
-			r.serve(w, request, guard, r.Operation(method), next)
 		}
 	})
+}
+
+func (r *Route) edgeFor(method string) *forward.Edge {
+	if e := r.Edges[method]; e != nil {
+		return e
+	}
+	if e := r.Edges[otherMethods]; e != nil {
+		return e
+	}
+	// The router sent another method here than the one that the pattern names, and it must not pass unguarded.
+	return slices.Collect(maps.Values(r.Edges))[0]
+}
+
+// serveUnguarded applies the route's own checks, which no method and no policy may get around.
+func (r *Route) serveUnguarded(w http.ResponseWriter, request *http.Request, next http.Handler) {
+	in := r.settings.Receive(w, request, r.unguarded)
+	if !r.settings.OwnCaller {
+		in.caller = nil
+	}
+	admitted := request
+	err := in.Serve(Trace(request), func(ctx context.Context) error {
+		admitted = request.WithContext(ctx)
+		return nil
+	})
+	if err != nil {
+		r.answers.Fail(w, err, false)
+		Linger(w, request, err)
+		return
+	}
+	next.ServeHTTP(w, admitted)
 }
 
 type failureKey struct{}
@@ -142,88 +114,91 @@ func NoteFailure(ctx context.Context, err error) {
 	}
 }
 
-var errNoSuccess = errors.New("the response was not a 2xx")
+var errNoSuccess = errors.New("the response was not a success")
 
-func (r *Route) serve(w http.ResponseWriter, request *http.Request, guard *dedup.Guard, operation string, next http.Handler) {
-	s := r.settings
-	held, outerHeader := newCapture(w, s.Engine.MaxReplyBytes()), w.Header().Clone()
-	ran := false
-	fail := func(err error) {
-		if held.sent {
-			panic(http.ErrAbortHandler) // the client must not take half a response for a success
-		}
-		if ran {
+// guardedRequest is one request on its way through a Route.
+type guardedRequest struct {
+	*Incoming
+	route    *Route
+	next     http.Handler
+	captured *capture
+	replay   *Replay
+	ran      bool
+	// failure is the error that the captured response stands for.
+	failure error
+}
+
+func (r *Route) serveGuarded(w http.ResponseWriter, request *http.Request, e *forward.Edge, next http.Handler) {
+	g := &guardedRequest{
+		Incoming: r.settings.Receive(w, request, e), route: r, next: next,
+		captured: newCapture(w, r.settings.Engine.MaxReplyBytes(), &r.answers),
+	}
+	outerHeader := w.Header().Clone()
+	err := g.Serve(Trace(request), g.claimAndRun)
+	switch {
+	case g.replay != nil:
+		g.replay.Write(w)
+	case err == nil || (g.failure != nil && errors.Is(err, g.failure)):
+		g.captured.send()
+	case g.captured.sent:
+		panic(http.ErrAbortHandler) // the client must not take half a response for a success
+	default:
+		if g.ran {
 			clear(w.Header())
 			maps.Copy(w.Header(), outerHeader)
 		}
-		r.answers.Fail(w, err, ran)
+		r.answers.Fail(w, err, g.ran)
 		Linger(w, request, err)
 	}
-	defer func() {
-		if value := recover(); value != nil {
-			fail(Panicked(request.Context(), s.Log, operation, value))
-		}
-	}()
-
-	ctx, call, err := r.read(w, request, guard.Rules())
-	var (
-		result  dedup.Result
-		failure error
-	)
-	if err == nil {
-		result, err = guard.Do(ctx, call, func(ctx context.Context) ([]byte, error) {
-			ran = true
-			next.ServeHTTP(held.writer(), request.WithContext(context.WithValue(ctx, failureKey{}, &failure)))
-			if held.status == 0 && ctx.Err() != nil {
-				return nil, ctx.Err() // a handler that gave up in silence has not succeeded
-			}
-			if held.writeHeader(http.StatusOK); failure == nil && !IsSuccess(held.status) {
-				failure = errNoSuccess
-			}
-			return held.stored(r.headers), failure
-		})
-	}
-	switch {
-	case result.Replayed:
-		Replay(w, result.Reply)
-	case err == nil || (failure != nil && errors.Is(err, failure)):
-		if err != nil && !errors.Is(err, errNoSuccess) {
-			LogFailure(ctx, s.Log, operation, err)
-		}
-		held.send()
-	default:
-		LogFailure(ctx, s.Log, operation, err)
-		fail(err)
-	}
 }
 
-// read authenticates the request and finds its key. It reads the body only if a fingerprint needs it.
-func (r *Route) read(w http.ResponseWriter, request *http.Request, rules dedup.Rules) (ctx context.Context, call dedup.Call, err error) {
-	s := r.settings
-	if ctx, err = s.Authenticate(Trace(request), request, rules.Kind == dedup.KindIdempotent); err != nil {
-		return ctx, call, err
+func (g *guardedRequest) claimAndRun(ctx context.Context) error {
+	_, err := g.edge.Run(ctx, forward.Request{
+		Key:         func(header string) (string, error) { return g.Key(ctx, header) },
+		Fingerprint: g.fingerprint,
+		Replay: func(stored []byte) (err error) {
+			g.replay, err = NewReplay(stored, g.request)
+			return err
+		},
+	}, g.run)
+	if errors.Is(err, errNoSuccess) {
+		return nil // the route has answered in its own words
 	}
-	if call.Key, err = dedup.ParseKey(request.Header.Values(rules.Header)); err != nil || call.Key == "" || rules.Kind != dedup.KindIdempotent {
-		return ctx, call, err
-	}
+	return err
+}
+
+// fingerprint leaves a form unread, unless its fields are compared.
+func (g *guardedRequest) fingerprint() (sum [32]byte, err error) {
+	compareForms := g.edge.Guard.Rules().RejectChangedPayload
 	var body []byte
-	if rules.RejectChangedPayload || !IsForm(MediaType(request)) {
-		if body, err = ReadBody(w, request, s.MaxBodyBytes); err != nil {
-			return ctx, call, err
+	if compareForms || !IsForm(MediaType(g.request)) {
+		body, err = g.readBody()
+		if err != nil {
+			return sum, err
 		}
-		request.Body = io.NopCloser(bytes.NewReader(body))
 	}
-	call.Fingerprint = func() ([32]byte, error) {
-		return Fingerprint(request.URL, nil, BodySum(request, body, rules.RejectChangedPayload)), nil
-	}
-	return ctx, call, nil
+	return Fingerprint(g.request.URL, nil, BodySum(g.request, body, compareForms)), nil
 }
 
-// Replay answers with a stored response.
-func Replay(w http.ResponseWriter, stored []byte) {
-	if response, ok := DecodeResponse(stored); ok {
-		response.Write(w, true)
-	} else {
-		Answers{}.Fail(w, dedup.ErrReplyUnavailable, false)
+func (g *guardedRequest) run(ctx context.Context) ([]byte, error) {
+	g.ran = true
+	g.next.ServeHTTP(g.captured.writer(), g.request.WithContext(context.WithValue(ctx, failureKey{}, &g.failure)))
+	if g.captured.status == 0 && ctx.Err() != nil {
+		// Silence means 200, but it is also how a route gives up, and giving up must not keep the key.
+		if g.request.Context().Err() != nil {
+			g.route.hangUp.Do(func() { g.edge.Log.WarnContext(ctx, hangUpWarning, "operation", g.edge.Name) })
+		}
+		return nil, ctx.Err()
 	}
+	g.captured.writeHeader(http.StatusOK)
+	if g.failure == nil && !g.captured.succeeded() {
+		g.failure = errNoSuccess
+	}
+	if g.failure != nil {
+		return nil, g.failure
+	}
+	return g.captured.stored(g.request, g.route.headers), nil
 }
+
+const hangUpWarning = "a client hung up and the route returned without writing, which counts as giving up, so a retry may run it again: " +
+	"write a status after a success, seal the claim in the route's transaction, or add dedup.Detach"
