@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc/encoding"
 
+	"github.com/gulobus/gulo/internal/codec"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -38,9 +39,9 @@ func (jsonCodec) Marshal(value any) (_ []byte, err error) {
 func (jsonCodec) Unmarshal(body []byte, into any) error {
 	request, ok := into.(*jsonRequest)
 	if !ok {
-		return json.Unmarshal(body, into)
+		return codec.DecodeJSON(body, into)
 	}
-	err := json.Unmarshal(body, request.into)
+	err := codec.DecodeJSON(body, request.into)
 	if err == nil {
 		return nil
 	}

@@ -149,6 +149,9 @@ func (c *checker) addTyped(f *typedRoute) {
 		check(true, "its input is a %s, and must be a struct: use Bind", f.input.bound)
 		return
 	}
+	if f.allowUnknown {
+		f.input = f.input.acceptingUnknownMembers()
+	}
 	f.body = f.input.bodyKind()
 	if f.guard.Rules().Kind == dedup.KindIdempotent {
 		f.fingerprint, err = fingerprinter(f.input)
