@@ -126,10 +126,6 @@ func (b *Batcher[Request, Result]) Do(ctx context.Context, request Request) (res
 
 // join returns no group, and takes a lane for the caller, if nothing else is going on.
 func (b *Batcher[Request, Result]) join(request Request) (g *group[Request, Result], position int) {
-	var bytes int
-	if b.config.Bytes != nil {
-		bytes = b.config.Bytes(request)
-	}
 	b.waiting.Add(1) // first, since a crowd can gather at the lock
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -137,6 +133,10 @@ func (b *Batcher[Request, Result]) join(request Request) (g *group[Request, Resu
 		b.waiting.Add(-1)
 		b.lanes, b.writing = 1, 1
 		return nil, 0
+	}
+	var bytes int
+	if b.config.Bytes != nil {
+		bytes = b.config.Bytes(request)
 	}
 	if n := len(b.queue); n > 0 {
 		g = b.queue[n-1]

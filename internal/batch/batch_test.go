@@ -194,3 +194,15 @@ func TestCallersCountAsWaitingBeforeTheyHaveJoinedAGroup(t *testing.T) {
 	calls.Wait()
 	assert.Zero(t, b.Waiting())
 }
+
+func TestAWriteStaysWithinItsByteBudgetUnlessOneRequestIsLarger(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &store{takes: always(time.Millisecond)}
+		b := batch.New(batch.Config[int, int]{Lanes: 1, Timeout: timeout, Write: s.write, Bytes: func(mebibytes int) int { return mebibytes << 20 }})
+		for _, mebibytes := range []int{1, 1, 3, 3, 9, 1} {
+			ask(t, b, mebibytes, timeout)
+		}
+		writes, _ := s.settled()
+		assert.Equal(t, [][]int{{1}, {1, 3}, {3}, {9}, {1}}, writes)
+	})
+}
