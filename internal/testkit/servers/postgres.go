@@ -11,7 +11,11 @@ import (
 )
 
 // Postgres is a PostgreSQL cluster of its own, which trusts loopback clients.
-type Postgres struct{ process }
+type Postgres struct {
+	process
+	// fullLog is the log file that RefuseWrites made unwritable.
+	fullLog string
+}
 
 // StartPostgres creates a cluster and starts it, with fsync on and room for 500
 // connections. Each setting is "name=value". GULO_POSTGRES_BIN picks the version.
@@ -35,7 +39,7 @@ func StartPostgres(ctx context.Context, settings ...string) (*Postgres, error) {
 }
 
 func newPostgres(bin string, settings []string) *Postgres {
-	return &Postgres{process{
+	return &Postgres{process: process{
 		program:   filepath.Join(bin, "postgres"),
 		readyLine: "is ready to accept", // "connections", or a standby's "read-only connections"
 		quit:      syscall.SIGQUIT,

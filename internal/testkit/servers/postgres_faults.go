@@ -1,12 +1,14 @@
 package servers
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"strings"
-	"syscall"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
@@ -63,28 +65,48 @@ func (p *Postgres) SetReadOnly(ctx context.Context, readOnly bool) error {
 	return p.Set(ctx, "default_transaction_read_only", value)
 }
 
-// RefuseWrites makes the kernel fail each of the server's writes to a file, until
-// [Postgres.AcceptWrites]. As on a full disk, the next commit crashes the
-// server, and it cannot recover. It needs Linux, and returns errors.ErrUnsupported elsewhere.
+// fullDisk answers every write with "no space left on device".
+const fullDisk = "/dev/full"
+
+// RefuseWrites fills the disk under a primary's write-ahead log, until
+// [Postgres.AcceptWrites]. The server crashes, as it does then, and cannot recover.
+// It needs Linux, and returns errors.ErrUnsupported elsewhere.
 func (p *Postgres) RefuseWrites(ctx context.Context) error {
-	// New children inherit the limit, so the list that follows misses none.
-	err := forbidWrites(p.cmd.Process.Pid)
+	_, err := os.Stat(fullDisk)
+	if err != nil {
+		return errors.Join(errors.ErrUnsupported, err)
+	}
+	// The first log file that does not exist yet becomes a link, so that none is overwritten.
+	names, err := p.query(ctx, `SELECT pg_walfile_name(pg_current_wal_insert_lsn() + n * pg_size_bytes(current_setting('wal_segment_size')))
+		FROM generate_series(1, 1000) AS n`)
+	for _, name := range names {
+		link := filepath.Join(p.dir, "data", "pg_wal", name)
+		err = os.Symlink(fullDisk, link)
+		if err == nil {
+			p.fullLog = link
+		}
+		if !errors.Is(err, fs.ErrExist) {
+			break
+		}
+	}
 	if err != nil {
 		return err
 	}
-	children, err := p.query(ctx, `SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()`)
-	for _, child := range children {
-		pid, _ := strconv.Atoi(child) // the column is an integer
-		failure := forbidWrites(pid)
-		if failure != nil && !errors.Is(failure, syscall.ESRCH) { // it may have ended since
-			return failure
-		}
-	}
-	return err
+	earlier := len(p.Log())
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	return poll(ctx, func() bool {
+		_, _ = p.query(ctx, `SELECT pg_create_restore_point('full'), pg_switch_wal()`) // this fails once it has worked
+		return bytes.Contains(p.Log()[earlier:], []byte("No space left on device"))
+	})
 }
 
-// AcceptWrites ends [Postgres.RefuseWrites]. The server starts again, and recovers as after a crash.
+// AcceptWrites ends [Postgres.RefuseWrites]. The server starts again, and recovers from its log.
 func (p *Postgres) AcceptWrites(ctx context.Context) error {
 	p.StopImmediate()
+	err := os.Remove(p.fullLog)
+	if err != nil {
+		return err
+	}
 	return p.Start(ctx)
 }

@@ -2,12 +2,7 @@
 
 package servers
 
-import (
-	"errors"
-	"syscall"
-)
+import "syscall"
 
 // dieWithParent does nothing: only Linux can signal a child when its parent ends.
 func dieWithParent(*syscall.SysProcAttr, syscall.Signal) {}
-
-func forbidWrites(int) error { return errors.ErrUnsupported }
