@@ -15,6 +15,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/gulobus/gulo/internal/codec"
 	"github.com/gulobus/gulo/internal/text"
 	"github.com/gulobus/gulo/message"
 	"github.com/gulobus/gulo/transports/http/internal/edge"
@@ -38,15 +39,17 @@ type binder struct {
 
 func newBinder(title, version string) *binder {
 	b := &binder{names: map[reflect.Type]string{}, taken: map[string]bool{}}
+	format := huma.Format{Marshal: huma.DefaultJSONFormat.Marshal, Unmarshal: codec.DecodeJSON}
 	b.api = huma.NewAPI(huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			Info:       &huma.Info{Title: title, Version: version},
 			Paths:      map[string]*huma.PathItem{},
 			Components: &huma.Components{Schemas: huma.NewMapRegistry(schemaPrefix, b.name)},
 		},
-		Formats: map[string]huma.Format{"application/json": huma.DefaultJSONFormat, "json": huma.DefaultJSONFormat},
+		Formats: map[string]huma.Format{"application/json": format, "json": format},
 		Transformers: []huma.Transformer{func(ctx huma.Context, _ string, failure any) (any, error) {
-			ctx.Context().Value(exchangeKey{}).(*exchange).err = bindingError(failure)
+			x := ctx.Context().Value(exchangeKey{}).(*exchange)
+			x.err = humaFailure(failure, x.err)
 			return nil, nil
 		}},
 	}, b)
@@ -56,19 +59,6 @@ func newBinder(title, version string) *binder {
 }
 
 var unusedSchemas = [...]string{"huma.ErrorModel", "huma.ErrorDetail"}
-
-// register describes an operation, and returns the function that binds its
-// requests. That calls handle with a pointer to each valid bound struct.
-func (b *binder) register(in input, op huma.Operation, handle func(ctx context.Context, bound any)) (*huma.Operation, func(huma.Context)) {
-	op.MaxBodyBytes, op.SkipValidateBody = -1, in.protobuf
-	in.register(b.api, op, handle)
-	if in.acceptUnknown && in.bodyKind() == jsonBody {
-		for _, content := range b.operation.RequestBody.Content {
-			*content.Schema = *b.openSchema(content.Schema)
-		}
-	}
-	return b.operation, b.bind
-}
 
 func (b *binder) registry() huma.Registry { return b.api.OpenAPI().Components.Schemas }
 
@@ -97,22 +87,6 @@ func (b *binder) name(t reflect.Type, hint string) string {
 	}
 	b.names[t], b.taken[name] = name, true
 	return name
-}
-
-func bindingError(failure any) error {
-	err := &message.Error{Code: message.InvalidArgument, Text: "the request is not valid"}
-	model, ok := failure.(*huma.ErrorModel)
-	if !ok { // the program has replaced huma.NewError
-		err.Cause, _ = failure.(error)
-		return err
-	}
-	causes := []string{model.Detail}
-	for i, detail := range model.Errors[:min(len(model.Errors), maxViolations)] {
-		violation := message.Violation{Field: text.Storable(detail.Location, maxViolationBytes), Text: text.Storable(detail.Message, maxViolationBytes)}
-		err.Violations, causes = append(err.Violations, violation), append(causes[:i], violation.Field+": "+violation.Text)
-	}
-	err.Text += ": " + strings.Join(causes, "; ")
-	return err
 }
 
 // exchange is one request to a typed endpoint.
