@@ -5,18 +5,14 @@ import (
 	"errors"
 	"time"
 
-	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/internal/refusal"
 	"github.com/gulobus/gulo/message"
 )
 
-// ownerLockPatience is how long a repeat waits for a lock that the key's owner may hold.
-const ownerLockPatience = 250 * time.Millisecond
-
 var (
 	errStopped    = errors.New("deduplication is not running")
 	errOverloaded = errors.New("too many calls are waiting for the store")
-	errLocked     = errors.New("the store stayed locked")
+	errBacklogged = errors.New("too many finished calls are waiting for the store to take their replies")
 	errSlowClaim  = errors.New("the claim's answer came after its lease had ended")
 )
 
@@ -51,7 +47,7 @@ func (e *Engine) acquire(c *claim) (*Record, error) {
 				return nil, other.err
 			}
 		case other.record == nil:
-			if e.holds(other) {
+			if e.stillHas(other) {
 				return other.recordFor(c), nil
 			}
 		case waited || other.record.State != StateRunning:
@@ -66,7 +62,8 @@ func (e *Engine) acquire(c *claim) (*Record, error) {
 func (e *Engine) register(c *claim) (other *claim, decided <-chan struct{}, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if other = e.claims[c.id]; other != nil {
+	other = e.claims[c.id]
+	if other != nil {
 		return other, other.decision(), nil
 	}
 	if !e.open {
@@ -76,7 +73,7 @@ func (e *Engine) register(c *claim) (other *claim, decided <-chan struct{}, err 
 	return nil, nil, nil
 }
 
-func (e *Engine) holds(c *claim) bool {
+func (e *Engine) stillHas(c *claim) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.claims[c.id] == c
@@ -85,21 +82,24 @@ func (e *Engine) holds(c *claim) bool {
 // ask puts a registered claim to the store, and publishes the answer to calls that wait on it.
 func (e *Engine) ask(c *claim) (*Record, error) {
 	defer c.decide()
-	if c.record, c.err = e.claimInStore(c); c.record != nil || c.err != nil {
+	c.record, c.err = e.claimInStore(c)
+	if c.record != nil || c.err != nil {
 		e.forget(c)
 	}
 	return c.record, c.err
 }
 
 func (e *Engine) claimInStore(c *claim) (*Record, error) {
-	if err := c.Err(); err != nil {
-		return nil, err
-	}
-	if e.writes.Waiting() >= e.options.MaxWaitingCalls {
+	switch {
+	case c.Err() != nil:
+		return nil, c.Err()
+	case e.writes.Waiting() >= e.options.MaxWaitingCalls:
 		return nil, refusal.Unavailable(errOverloaded)
+	case e.backlog.full():
+		return nil, refusal.Unavailable(errBacklogged)
 	}
 	c.provisional = e.inTransaction(c)
-	answer, asked, err := e.write(c.Context, c.change(ActionClaim))
+	answer, asked, err := e.write(c.Context, e.writes, c.change(ActionClaim))
 	if _, coded := errors.AsType[*message.Error](err); coded {
 		return nil, err
 	}
@@ -113,63 +113,19 @@ func (e *Engine) claimInStore(c *claim) (*Record, error) {
 	}
 
 	// The claim is granted. If the work cannot start after all, nothing has happened.
-	if err = c.Err(); err == nil && time.Since(asked) >= e.options.Lease {
+	err = c.Err()
+	if err == nil && time.Since(asked) >= e.options.Lease {
 		err = refusal.Unavailable(errSlowClaim)
 	}
 	if err != nil {
 		e.settle(c, c.change(ActionRelease))
 		return nil, err
 	}
-	c.Context, c.cancel = context.WithCancelCause(c.Context)
+	if c.detaches {
+		c.Context, c.cancel = c.detach()
+	} else {
+		c.Context, c.cancel = context.WithCancelCause(c.Context)
+	}
 	e.leases.Hold(c, asked)
 	return nil, nil
-}
-
-// write applies a change, trying again while the store is busy. asked is when the last try began.
-func (e *Engine) write(ctx context.Context, change Change) (answer Answer, asked time.Time, err error) {
-	began := time.Now()
-	for delay := time.Millisecond; ; delay = min(2*delay, 50*time.Millisecond) {
-		asked = time.Now()
-		if answer, err = e.writeOnce(ctx, change); err == nil {
-			err = answer.Err
-		}
-		if err != nil || answer.Verdict != Busy {
-			return answer, asked, err
-		}
-		switch waited := time.Since(began); {
-		case change.Action != ActionSettle && answer.Record.State == StateRunning && waited >= ownerLockPatience:
-			return answer, asked, nil
-		case waited >= e.options.StoreTimeout:
-			return answer, asked, errLocked
-		case !pause.For(ctx, delay):
-			return answer, asked, ctx.Err()
-		}
-	}
-}
-
-// inTransaction reports whether a write made in ctx would be part of a handler's transaction.
-func (e *Engine) inTransaction(ctx context.Context) bool {
-	return e.singleWriter != nil && e.singleWriter.InTransaction(ctx)
-}
-
-func (e *Engine) writeOnce(ctx context.Context, change Change) (Answer, error) {
-	if !e.inTransaction(ctx) {
-		return e.writes.Do(ctx, change)
-	}
-	// A batch would wait for the lock that this very call holds.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), e.options.StoreTimeout)
-	defer cancel()
-	answers, err := e.store.WriteClaims(ctx, []Change{change})
-	if err != nil {
-		e.releaseUnheard(change)
-		return Answer{}, err
-	}
-	return answers[0], nil
-}
-
-// releaseUnheard frees a key that may have been claimed for a call that will not run.
-func (e *Engine) releaseUnheard(change Change) {
-	if change.Action == ActionClaim {
-		e.backlog.add(lateChange{change: Change{Action: ActionRelease, ID: change.ID, Token: change.Token}, recheck: firstRecheck})
-	}
 }

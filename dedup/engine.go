@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gulobus/gulo/internal/ability"
-	"github.com/gulobus/gulo/internal/batch"
 	"github.com/gulobus/gulo/internal/lease"
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/internal/pause"
@@ -17,32 +17,50 @@ import (
 	"github.com/gulobus/gulo/telemetry"
 )
 
-// EngineOptions configures an [Engine]. durability.Options explains each field and gives its default.
+// EngineOptions configures an [Engine]. Each zero field takes its default.
+// durability.Options has the same fields, and says more about them.
 type EngineOptions struct {
-	Window          time.Duration
-	Lease           time.Duration
-	StoreTimeout    time.Duration
+	// Window is how long Deduplicated policies that give none remember a key. The default is 24 hours.
+	Window time.Duration
+	// Lease is how long a running claim outlives its process. The default is 30 seconds.
+	Lease time.Duration
+	// StoreTimeout bounds each wait for the store. The default is 5 seconds.
+	StoreTimeout time.Duration
+	// MaxWaitingCalls is how many calls may queue for the store before more get [ErrStoreUnavailable]. The default is 8,192.
 	MaxWaitingCalls int
-	MaxReplyBytes   int
-	Telemetry       telemetry.Options
+	// MaxReplyBytes is the size of the largest reply that is stored. The default is 1 MiB.
+	MaxReplyBytes int
+	Telemetry     telemetry.Options
 }
 
 // Engine runs the life of every claim in one process. A bus has one of its own.
-// Without a bus, use durability.NewDeduplicator, which adds the sweeper.
+// Without a bus, use durability.NewDeduplicator, which adds the sweeper. It is
+// safe for concurrent use, and a nil Engine stands for deduplication that is turned off.
 type Engine struct {
 	store    Store
 	options  EngineOptions
 	observer *observe.Observer
-	writes   *batch.Batcher[Change, Answer]
 	leases   *lease.Keeper[*claim]
 	backlog  *backlog
+	// sealedWrites ends the claims that their routes have tried to seal, and writes carries every other change.
+	writes, sealedWrites *batcher
+	recentReplyBytes     atomic.Int64
 	// singleWriter is nil for a store whose transactions block no other write.
 	singleWriter SingleWriter
+	// seals is nil for a store in which a route cannot seal.
+	seals sealStore
+
+	// interrupted ends detached work and waiting repeats.
+	interrupted context.Context
+	interrupt   context.CancelCauseFunc
 
 	mu sync.Mutex
 	// claims holds those that this process is asking for, running or settling.
 	claims map[ID]*claim
 	open   bool
+	// awaited holds the keys that repeats wait for, and waiters counts those repeats.
+	awaited map[ID]*awaitedKey
+	waiters int
 
 	stopBackground context.CancelFunc
 	background     sync.WaitGroup
@@ -56,21 +74,18 @@ func NewEngine(store Store, options EngineOptions) *Engine {
 	options.MaxWaitingCalls = cmp.Or(options.MaxWaitingCalls, setting.MaxWaitingCalls)
 	options.MaxReplyBytes = cmp.Or(options.MaxReplyBytes, setting.MaxReplyBytes)
 
-	e := &Engine{store: store, options: options, observer: observe.New(options.Telemetry), claims: map[ID]*claim{}}
+	e := &Engine{store: store, options: options, observer: observe.New(options.Telemetry), claims: map[ID]*claim{}, awaited: map[ID]*awaitedKey{}}
 	e.singleWriter, _ = ability.Find[SingleWriter](store)
+	e.seals, _ = ability.Find[sealStore](store)
+	e.interrupted, e.interrupt = context.WithCancelCause(context.Background())
 	e.backlog = newBacklog(e)
 	e.leases = lease.NewKeeper(options.Lease, e.renew)
-	e.writes = batch.New(batch.Config[Change, Answer]{
-		Write:   e.writeBatch,
-		Lanes:   2,
-		Timeout: options.StoreTimeout,
-		Bytes:   func(change Change) int { return len(change.Reply) },
-		Unknown: e.releaseUnheard,
-	})
+	e.writes, e.sealedWrites = e.newBatcher(e.writeBatch), e.newBatcher(e.endSealed)
 	return e
 }
 
 // Start prepares the store and begins to renew leases. ctx bounds only the start.
+// It fails if the store cannot be prepared, and an engine starts only once.
 func (e *Engine) Start(ctx context.Context) error {
 	if e.store == nil {
 		return errors.New("deduplication needs a store")
@@ -78,7 +93,8 @@ func (e *Engine) Start(ctx context.Context) error {
 	if e.options.Lease < setting.MinLease {
 		return fmt.Errorf("the lease is %s: make it at least %s", e.options.Lease, setting.MinLease)
 	}
-	if err := e.store.PrepareClaims(ctx); err != nil {
+	err := e.prepareStore(ctx)
+	if err != nil {
 		return fmt.Errorf("prepare the claim store: %w", err)
 	}
 	e.mu.Lock()
@@ -93,8 +109,23 @@ func (e *Engine) Start(ctx context.Context) error {
 	return nil
 }
 
+func (e *Engine) prepareStore(ctx context.Context) (err error) {
+	defer e.recoverStore(&err)
+	return e.store.PrepareClaims(ctx)
+}
+
+// Interrupt cancels work that runs under [Detach], now and from now on, with
+// cause. Repeats under [Wait] get [ErrInFlight]. Stop calls it when its time is
+// up. Call it sooner, as a bus does, to leave such work time to settle its claim.
+func (e *Engine) Interrupt(cause error) {
+	if e != nil {
+		e.interrupt(cause)
+	}
+}
+
 // Stop refuses new claims, and waits until ctx ends for those in hand to be
-// settled. It never releases the claim of work that still runs: that lapses with its lease.
+// settled. It fails if some are left. It never releases the claim of work that
+// still runs: that lapses with its lease.
 func (e *Engine) Stop(ctx context.Context) error {
 	e.mu.Lock()
 	e.open = false
@@ -104,8 +135,9 @@ func (e *Engine) Stop(ctx context.Context) error {
 		return nil
 	}
 	// A write whose caller has gone may yet make a claim that must be released.
-	for (e.inHand() > 0 || !e.writes.Idle()) && pause.For(ctx, 5*time.Millisecond) {
+	for (e.inHand() > 0 || !e.writes.Idle() || !e.sealedWrites.Idle()) && pause.For(ctx, 5*time.Millisecond) {
 	}
+	e.Interrupt(errStopped)
 	stop()
 	e.background.Wait()
 	e.backlog.flush(ctx, time.Now().Add(e.options.Lease)) // no recheck can wait
@@ -127,39 +159,17 @@ func (e *Engine) inHand() int {
 // forget ends this process's part in a claim.
 func (e *Engine) forget(c *claim) {
 	e.leases.Drop(c)
+	if e.singleWriter != nil {
+		c.mu.Lock()
+		c.route.stopTimer()
+		c.mu.Unlock()
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.claims[c.id] == c {
 		delete(e.claims, c.id)
-	}
-}
-
-func (e *Engine) writeBatch(ctx context.Context, changes []Change) ([]Answer, error) {
-	start := e.observer.Now()
-	answers, err := e.store.WriteClaims(ctx, changes)
-	e.observer.Store(ctx, "claims", len(changes), start, err)
-	return answers, err
-}
-
-func (e *Engine) renew(ctx context.Context, claims []*claim) []lease.Renewal {
-	changes := make([]Change, len(claims))
-	for i, c := range claims {
-		changes[i] = c.change(ActionRenew)
-	}
-	answers, err := e.writeBatch(ctx, changes)
-	if err != nil {
-		e.observer.Log.Warn("claims could not be renewed", "claims", len(claims), "error", err)
-		return nil
-	}
-	renewals := make([]lease.Renewal, len(answers))
-	for i, answer := range answers {
-		switch {
-		case answer.Err != nil:
-		case answer.Verdict == Applied:
-			renewals[i] = lease.Kept
-		case answer.Verdict == Refused:
-			renewals[i] = lease.Lost
+		if c.forgotten != nil {
+			close(c.forgotten)
 		}
 	}
-	return renewals
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"reflect"
+	"regexp"
 	"strings"
 
 	"github.com/gulobus/gulo/internal/ambient"
@@ -14,45 +15,71 @@ import (
 )
 
 // ParseKey returns the key in a header's values, or "" if there is none. A
-// value may be bare or a quoted structured-field string, and may be repeated.
-// It fails with [ErrKeyInvalid] for a malformed key, or two different ones.
+// value may be bare or a quoted structured-field string, whose parameters are
+// ignored, and may be repeated. It fails with [ErrKeyInvalid] for a malformed
+// key, or two different ones.
+//
+// A bare value is taken whole, commas and semicolons included. [Guard.Do]
+// recognizes a bare key that a proxy has joined to itself, as in "k, k".
 func ParseKey(values []string) (string, error) {
 	var first string
-	for i, value := range values {
-		key, ok := unquote(strings.Trim(value, " \t"))
-		if !ok {
-			return "", invalidKey("starts with a quotation mark, but is not a well-formed quoted string")
+	seen := false
+	for _, value := range values {
+		for rest, more := strings.Trim(value, " \t"), true; more; more = rest != "" {
+			var (
+				key string
+				err error
+			)
+			key, rest, err = nextKey(rest)
+			if err != nil {
+				return "", err
+			}
+			if seen && key != first {
+				return "", invalidKey("was sent more than once, with different values")
+			}
+			first, seen = key, true
 		}
-		key, err := cleanKey(key)
-		if err != nil {
-			return "", err
-		}
-		if i > 0 && key != first {
-			return "", invalidKey("was sent more than once, with different values")
-		}
-		first = key
 	}
 	return first, nil
 }
 
-// unquote reads RFC 9651's string form, whose only escapes are \" and \\. Any other value is bare.
-func unquote(value string) (key string, ok bool) {
-	if !strings.HasPrefix(value, `"`) {
-		return value, true
+// afterQuoted matches what may follow a quoted key: RFC 9651's parameters, and then the end or a comma.
+var afterQuoted = regexp.MustCompile(`^(?:; *[a-z*][a-z0-9_.*-]*(?:=(?:%?"(?:[^"\\]|\\.)*"|[^\s;,"]+))?)*[ \t]*(?:$|,[ \t]*)`)
+
+// nextKey reads the first key in a header's value.
+func nextKey(value string) (key, rest string, err error) {
+	key = value
+	if strings.HasPrefix(value, `"`) {
+		var wellFormed bool
+		key, rest, wellFormed = unquote(value)
+		if rest != "" {
+			separator := afterQuoted.FindString(rest)
+			rest, wellFormed = rest[len(separator):], separator != ""
+		}
+		if !wellFormed {
+			return "", "", invalidKey("starts with a quotation mark, but is not a well-formed quoted string")
+		}
 	}
+	key, err = cleanKey(key)
+	return key, rest, err
+}
+
+// unquote reads the RFC 9651 string that begins value. Its only escapes are \" and \\.
+func unquote(value string) (key, rest string, ok bool) {
 	var unquoted strings.Builder
 	for i := 1; i < len(value); i++ {
 		switch value[i] {
 		case '"':
-			return unquoted.String(), i == len(value)-1
+			return unquoted.String(), value[i+1:], true
 		case '\\':
-			if i++; i == len(value) || (value[i] != '"' && value[i] != '\\') {
-				return "", false
+			i++
+			if i == len(value) || (value[i] != '"' && value[i] != '\\') {
+				return "", "", false
 			}
 		}
 		unquoted.WriteByte(value[i])
 	}
-	return "", false
+	return "", "", false
 }
 
 // cleanKey returns "" for a blank key.
@@ -61,7 +88,8 @@ func cleanKey(key string) (string, error) {
 		return "", nil
 	}
 	key = strings.Trim(key, " ")
-	if err := text.CheckName(key); err != nil {
+	err := text.CheckName(key)
+	if err != nil {
 		return "", invalidKey(err.Error())
 	}
 	return key, nil
@@ -76,13 +104,15 @@ func invalidKey(why string) error {
 func messageKey(policy Policy, t reflect.Type) func(message.Message) string {
 	derive := policy.keyFrom
 	if derive == nil {
-		if derive = declaredKey(t); derive == nil {
-			return nil
-		}
+		derive = declaredKey(t)
+	}
+	if derive == nil {
+		return nil
 	}
 	unset := keyOfZero(derive, t)
 	return func(msg message.Message) string {
-		if key := derive(msg); key != unset {
+		key := derive(msg)
+		if key != unset {
 			return key
 		}
 		return ""

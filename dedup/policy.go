@@ -1,9 +1,14 @@
 // Package dedup makes a repeated request take effect once.
 //
-// A [Policy] says what a repeat gets. It goes on a handler, an HTTP route or an
-// RPC. The [Engine] enforces every policy in the same way: it claims the
-// request's key in a [Store], renews the claim while the work runs, and then
-// completes or releases it.
+// A client gives each request a key, and sends the same key with every retry. A
+// [Policy] says what such a repeat gets: a refusal under [Deduplicated], or the
+// first reply under [Idempotent]. It goes on a handler, an HTTP route or an RPC,
+// and most programs need nothing else from this package.
+//
+// The [Engine] enforces every policy in the same way. Before the work starts, it
+// writes a claim on the key to a [Store]. The claim has a lease, which the engine
+// renews while the work runs, so that it lapses if the process dies. Afterwards
+// the engine settles the claim: success keeps the key, and failure frees it.
 package dedup
 
 import (
@@ -25,7 +30,8 @@ type Policy struct {
 	scoped bool
 }
 
-// Deduplicated refuses a repeat with [ErrDuplicate], whatever its payload. Its
+// Deduplicated refuses a repeat with [ErrDuplicate], whatever its payload. Use
+// it where the sender needs no reply, as with a webhook or a queued message. Its
 // default window is Durability.DeduplicationWindow, 24 hours.
 func Deduplicated(options ...Option) Policy {
 	policy := Policy{rules: Rules{Kind: KindDeduplicated}}
@@ -35,7 +41,8 @@ func Deduplicated(options ...Option) Policy {
 	return policy
 }
 
-// Idempotent answers a repeat with the first successful reply. The same key
+// Idempotent answers a repeat with the first successful reply. Use it where a
+// client that lost the answer needs it, such as the id of its order. The same key
 // with another payload is a distinct request, unless [RejectChangedPayload] is
 // given. Its default window is the transport's, or else 1 hour.
 func Idempotent(options ...IdempotentOption) Policy {
@@ -75,6 +82,10 @@ type Rules struct {
 	// Scope is empty while keys are stored under the operation's own name.
 	Scope         string
 	AcrossCallers bool
+	// Wait is zero while a repeat does not wait.
+	Wait          time.Duration
+	Detach        bool
+	SealedByRoute bool
 }
 
 // IdempotentOption adjusts an [Idempotent] policy.
@@ -92,7 +103,8 @@ func (o option) apply(p *Policy) { o(p) }
 func (option) forEitherPolicy()  {}
 
 // Window sets how long a finished key is remembered, counted from completion.
-// After it, the same key runs again.
+// Choose longer than your clients retry: after it, the same key runs again. Zero
+// is the policy's default, and start-up refuses a negative window.
 func Window(window time.Duration) Option {
 	return option(func(p *Policy) { p.rules.Window = window })
 }
@@ -148,6 +160,37 @@ func Scope(name string) Option {
 // on or off makes every live key new.
 func AcrossCallers() Option {
 	return option(func(p *Policy) { p.rules.AcrossCallers = true })
+}
+
+// Wait makes a repeat wait up to limit for the call that is running, on any
+// instance, and then answers it as a repeat of that call. If that call fails,
+// one waiter runs and the others go on waiting. Use it for clients that do not
+// retry. By default, and at the limit, the answer is [ErrInFlight].
+//
+// Waiters hold no database connection. A process keeps 16,384 of them, or
+// Durability.MaxWaitingCalls if that is more, and answers further ones at once.
+// Nor does a queued message wait, or a call from a transactional handler,
+// since they would hold a worker or a transaction.
+func Wait(limit time.Duration) Option {
+	return option(func(p *Policy) { p.rules.Wait = limit })
+}
+
+// Detach lets the work go on when its client hangs up, so that the client's
+// retry finds the reply. By default the work's context is canceled then.
+//
+// A deadline still cancels it, whether the server set it or a gRPC client sent
+// it. So do a lost claim, a stop, and a context that is canceled with a cause.
+// Give detached work a timeout. A call without a key is not detached.
+func Detach() Option {
+	return option(func(p *Policy) { p.rules.Detach = true })
+}
+
+// SealedByRoute declares that a route or an RPC seals its own claim, by calling
+// the store's Seal or SQLSeal before it commits. Sealing works without it. With
+// it, the manifest states the stronger guarantee, start-up refuses a store that
+// cannot seal, and the first call that succeeds without a seal is logged.
+func SealedByRoute() Option {
+	return option(func(p *Policy) { p.rules.SealedByRoute = true })
 }
 
 // RejectChangedPayload refuses a known key that comes with another payload,

@@ -20,21 +20,26 @@ func (e *Engine) settle(c *claim, change Change) {
 		}
 	}
 
+	via, mayHaveMarker := e.writes, c.mayHaveMarker()
+	if mayHaveMarker {
+		via = e.sealedWrites
+	}
 	var answer Answer
 	err := e.restore(ctx, c, change)
 	if err == nil {
-		answer, _, err = e.write(ctx, change)
+		answer, _, err = e.write(ctx, via, change)
 	}
 	if err == nil && answer.Verdict != Busy {
 		e.settled(c, change, answer)
 		return
 	}
-	e.observer.Log.WarnContext(c, "a claim could not be settled, and will be tried again", "operation", c.guard.operation, "error", err)
+	late := lateChange{change: change, claim: c, mayHaveMarker: mayHaveMarker}
 	if change.Action == ActionRelease {
 		e.forget(c)
-		c = nil
+		late.claim = nil
 	}
-	e.backlog.add(lateChange{change: change, claim: c})
+	e.backlog.add(late)
+	e.observer.Log.WarnContext(c, "a claim could not be settled, and will be tried again", "operation", c.guard.operation, "error", err)
 }
 
 // restore writes a claim again that a rollback may have erased, so that it can be
@@ -60,8 +65,8 @@ func (e *Engine) settleAfter(transaction ambient.Handling, c *claim, change Chan
 }
 
 func (e *Engine) settled(c *claim, change Change, answer Answer) {
+	e.forget(c)
 	if answer.Verdict == Refused && change.Action == ActionSettle && change.State != StateUnknown {
 		e.observer.Log.Warn("work finished after its claim was lost, so it may have run twice", "operation", c.guard.operation, "claim", c.id)
 	}
-	e.forget(c)
 }

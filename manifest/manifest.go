@@ -68,6 +68,9 @@ type Policy struct {
 	// Scope is the name that its keys are stored under, where dedup.Scope replaces the operation's.
 	Scope         string `json:"scope,omitempty"`
 	AcrossCallers bool   `json:"across_callers,omitempty"`
+	// Wait is how long a repeat waits for the running call, and 0 if it does not.
+	Wait   Duration `json:"wait,omitempty"`
+	Detach bool     `json:"detach,omitempty"`
 }
 
 // Guarantee is what a crash can do to a retried call. Short of a crash or an
@@ -79,6 +82,10 @@ const (
 	Unguarded Guarantee = "unguarded"
 	// ExactlyOnce operations commit their claim with their effect, so no crash can double or lose it.
 	ExactlyOnce Guarantee = "exactly-once"
+	// ExactlyOnceWhenSealed routes and RPCs declare dedup.SealedByRoute. A call
+	// that seals its claim is ExactlyOnce for what that transaction holds, and
+	// one that does not is AtLeastOnce. Gulo cannot see into the route to promise more.
+	ExactlyOnceWhenSealed Guarantee = "exactly-once-when-sealed"
 	// AtLeastOnce operations run again if they crash between their effect and the claim's completion.
 	AtLeastOnce Guarantee = "at-least-once"
 	// AtMostOnce operations never run again after a crash, even one that came before their effect.

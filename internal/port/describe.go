@@ -15,7 +15,7 @@ func Describe(kind manifest.Kind, name string, rules dedup.Rules, sealed bool) m
 	operation.Policy = &manifest.Policy{
 		Kind: rules.Kind, Window: manifest.Duration(rules.Window),
 		Optional: rules.Optional, RejectChangedPayload: rules.RejectChangedPayload, AtMostOnce: rules.AtMostOnce,
-		Scope: rules.Scope, AcrossCallers: rules.AcrossCallers,
+		Scope: rules.Scope, AcrossCallers: rules.AcrossCallers, Wait: manifest.Duration(rules.Wait), Detach: rules.Detach,
 	}
 	if !rules.KeyFromMessage {
 		operation.Policy.Header = rules.Header
@@ -25,6 +25,8 @@ func Describe(kind manifest.Kind, name string, rules dedup.Rules, sealed bool) m
 		operation.Guarantee = manifest.AtMostOnce
 	case sealed:
 		operation.Guarantee = manifest.ExactlyOnce
+	case rules.SealedByRoute && kind != manifest.KindHandler:
+		operation.Guarantee = manifest.ExactlyOnceWhenSealed
 	default:
 		operation.Guarantee = manifest.AtLeastOnce
 	}

@@ -4,7 +4,9 @@ package sweep
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -72,6 +74,11 @@ func (s *Sweeper) Start() {
 }
 
 func (s *Sweeper) sweep(ctx context.Context) {
+	defer func() {
+		if value := recover(); value != nil {
+			s.observer.Log.Error("a sweep panicked, and will be tried again", "part", s.part, "panic", fmt.Sprint(value), "stack", string(debug.Stack()))
+		}
+	}()
 	start := s.observer.Now()
 	deleted, err := All(ctx, s.batch, nil)
 	s.observer.Sweep(ctx, s.part, deleted, start)

@@ -69,6 +69,7 @@ func (r *run) executeUnderClaim(ctx context.Context) error {
 	if h.Claimed != nil {
 		call = h.Claimed(call)
 	}
+	call.Queued = r.call.Delivery != nil
 	answer, err := h.Guard.Do(ctx, call, func(guarded context.Context) ([]byte, error) {
 		// An Optional policy claims nothing for a call without a key.
 		if own := ambient.ClaimFrom[dedup.Change](guarded); own != ambient.ClaimFrom[dedup.Change](ctx) {

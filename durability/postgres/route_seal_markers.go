@@ -1,0 +1,71 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/internal/ambient"
+)
+
+const (
+	// markerAfter, then a number of microseconds and a closing parenthesis, is a marker whose deadline is that far away.
+	markerAfter = `'` + ambient.SealMarker + `'::bytea || int8send((extract(epoch FROM clock_timestamp()) * 1000000)::int8 + `
+
+	// hasMarker relies on there being no other reply in a claim that is done.
+	hasMarker = `claims.state = 3 AND length(claims.reply) > 0`
+)
+
+var (
+	// changeMarkers does not wait for a route's open transaction, since it sees that claim as running.
+	changeMarkers = forRows(`
+		UPDATE {schema}.claims
+		SET state = asked.state, expires_at = now() + window_span,
+			reply = CASE WHEN asked.lease > 0 THEN ` + markerAfter + `asked.lease) ELSE asked.reply END
+		FROM (
+			SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::int8[]), unnest($5::int8[]), unnest($6::bytea[])
+		) AS asked (slot, place, token, lease, state, reply)
+		WHERE claims.slot = ANY ($1::uuid[]) AND claims.slot = asked.slot AND claims.token = asked.token AND ` + hasMarker + `
+		RETURNING asked.place`)
+
+	// overdueMarkers compares markers as bytes, which orders them by deadline.
+	overdueMarkers = forRows(`
+		SELECT asked.place FROM {schema}.claims, (SELECT unnest($1::uuid[]), unnest($2::int8[])) AS asked (slot, place)
+		WHERE claims.slot = ANY ($1::uuid[]) AND claims.slot = asked.slot AND ` + hasMarker + ` AND claims.reply <= ` + markerAfter + `0)`)
+)
+
+// WriteSealedClaims is how the claim engine renews, finishes and reads claims
+// that [Store.Seal] has sealed. It reports, by position, whether each change met
+// one. Applications have no need to call it.
+func (s *Store) WriteSealedClaims(ctx context.Context, changes []dedup.Change) ([]bool, error) {
+	met := make([]bool, len(changes))
+	if len(changes) == 0 {
+		return met, nil
+	}
+	places := make([]int64, len(changes))
+	for i := range places {
+		places[i] = int64(i)
+	}
+	statement, readOnly := changeMarkers, changes[0].Action == dedup.ActionClaim
+	if readOnly {
+		statement = overdueMarkers
+	}
+
+	b := s.newBulk()
+	b.add(statement, len(changes), func(row [][]byte) { met[intOf(row[0])] = true }, nil)
+	addColumn(b, pgtype.UUIDOID, changes, func(to []byte, c *dedup.Change) []byte { return append(to, slotOf(&c.ID)...) })
+	addInts(b, places, itself)
+	if !readOnly {
+		addInts(b, changes, func(c *dedup.Change) int64 { return c.Token })
+		addInts(b, changes, func(c *dedup.Change) int64 { return c.Lease.Microseconds() })
+		addInts(b, changes, func(c *dedup.Change) int64 { return int64(cmp.Or(c.State, dedup.StateDone)) })
+		addBytes(b, changes, func(c *dedup.Change) []byte { return c.Reply })
+	}
+	err := b.commit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return met, nil
+}
