@@ -29,14 +29,19 @@ func (t *roundTrip) add(template string, args ...any) *pgx.QueuedQuery {
 
 // commit runs the statements. After an error, whatever they returned is void.
 func (t *roundTrip) commit(ctx context.Context) error {
-	t.batch.Queue(`COMMIT`)
 	conn, err := t.store.own.Acquire(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Release()
-	err = conn.SendBatch(ctx, &t.batch).Close()
-	return t.store.finish(ctx, conn.Conn(), err)
+	return t.commitOn(ctx, conn.Conn())
+}
+
+// commitOn is commit on one of the store's own connections that the caller holds.
+func (t *roundTrip) commitOn(ctx context.Context, conn *pgx.Conn) error {
+	t.batch.Queue(`COMMIT`)
+	err := conn.SendBatch(ctx, &t.batch).Close()
+	return t.store.finish(ctx, conn, err)
 }
 
 // finish returns the outcome of a transaction on one of the store's own connections.

@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/sqltx"
 	"github.com/gulobus/gulo/internal/text"
 )
 
@@ -74,6 +75,8 @@ type Store struct {
 	claimOrder           claimOrder
 	storable             repertoire
 	standby              standbyCheck
+	sqlDB                sqltx.DB // behind SQLTx
+	tracesHandlers       bool     // whether pool has a tracer
 }
 
 var _ durability.Store = (*Store)(nil)
@@ -113,6 +116,7 @@ func open(options Options) (s *Store, err error) {
 
 	config := s.pool.Config()
 	config.MaxConns, config.MinConns, config.MinIdleConns = int32(min(options.StoreConnections, 1<<16)), 0, 0
+	s.tracesHandlers = config.ConnConfig.Tracer != nil
 	config.ConnConfig.Tracer = nil // it would be given users' replies and messages
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, defaultConnectTimeout)
 	s.prepares = config.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
@@ -156,6 +160,7 @@ func (s *Store) Close(ctx context.Context) error {
 	go func() {
 		defer close(closed)
 		s.announcer.stop()
+		s.sqlDB.Close()
 		s.own.Close()
 		if s.options.Pool == nil {
 			s.pool.Close()

@@ -5,26 +5,17 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
+	"net"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/sqltx"
 )
-
-var isolationClauses = map[sql.IsolationLevel]string{
-	sql.LevelDefault:         ``,
-	sql.LevelReadUncommitted: ` ISOLATION LEVEL READ UNCOMMITTED`,
-	sql.LevelReadCommitted:   ` ISOLATION LEVEL READ COMMITTED`,
-	sql.LevelWriteCommitted:  ` ISOLATION LEVEL READ COMMITTED`,
-	sql.LevelRepeatableRead:  ` ISOLATION LEVEL REPEATABLE READ`,
-	sql.LevelSnapshot:        ` ISOLATION LEVEL REPEATABLE READ`,
-	sql.LevelSerializable:    ` ISOLATION LEVEL SERIALIZABLE`,
-	sql.LevelLinearizable:    ` ISOLATION LEVEL SERIALIZABLE`,
-}
 
 // The states in which the server reports a connection.
 const (
@@ -32,37 +23,77 @@ const (
 	statusFailed = 'E'
 )
 
+// plannedAnew is for the store's statements on a handler's connection, which lacks
+// the store's planner settings: a plan kept from an empty table would go on scanning all of it.
+const plannedAnew = pgx.QueryExecModeExec
+
 // transaction is a handler's, on a connection of the application's pool.
 type transaction struct {
 	store *Store
+	guard connectionGuard
+	views sqltx.Views
+	// beginStatement is BEGIN with the isolation level.
+	beginStatement string
+
+	// socket is conn's. Closing it is the one way to stop another goroutine's statement.
+	socket atomic.Pointer[net.Conn]
+	// doomed is why the transaction must not commit, though the server would let it.
+	doomed atomic.Pointer[error]
+	// exposed is set once the handler has the bare connection, which no guard covers.
+	exposed atomic.Pointer[pgx.Conn]
+	// savepoints counts those that the handler has made itself.
+	savepoints atomic.Int64
+
+	// The rest is for whoever has the guard's turn.
 	conn  *pgxpool.Conn
-	tx    pgx.Tx
-	ended atomic.Bool
+	begun bool
+	// lastAnswer is when a statement last finished, and idleFor the pause before the latest was sent.
+	lastAnswer time.Time
+	idleFor    time.Duration
+	// lostTo explains why the connection closed.
+	lostTo error
+	// metReadOnly is set once the server has refused a write as read-only.
+	metReadOnly bool
 }
 
-// Begin implements durability.Store.
+// Begin implements durability.Store. It only takes a connection: BEGIN goes out with the first statement.
 func (s *Store) Begin(ctx context.Context, isolation sql.IsolationLevel) (durability.Tx, error) {
-	clause, known := isolationClauses[isolation]
+	statement, known := beginStatements[isolation]
 	if !known {
 		return nil, fmt.Errorf("PostgreSQL has no isolation level %s", isolation)
 	}
-	conn, err := s.pool.Acquire(ctx)
+	t := &transaction{store: s, beginStatement: statement}
+	t.guard.init()
+	err := t.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	idle := strconv.FormatInt(min(s.options.IdleTransactionTimeout.Milliseconds(), 1<<31-1), 10)
-	tx, err := conn.Conn().BeginTx(ctx, pgx.TxOptions{BeginQuery: `BEGIN` + clause + `; SET LOCAL idle_in_transaction_session_timeout = ` + idle})
-	if err != nil {
-		conn.Release()
-		return nil, err
-	}
-	return &transaction{store: s, conn: conn, tx: tx}, nil
+	return t, nil
 }
 
-func (t *transaction) exec(ctx context.Context, statement string, args ...any) (int, error) {
-	tag, err := handlerTx{t.tx, t}.Exec(ctx, statement, args...)
-	return int(tag.RowsAffected()), err
+func (t *transaction) connect(ctx context.Context) error {
+	conn, err := acquireWritable(ctx, t.store.pool)
+	if err != nil {
+		return err
+	}
+	t.conn = conn
+	t.socket.Store(new(conn.Conn().PgConn().Conn()))
+	return nil
 }
+
+// exec runs one statement for the bus or the handler.
+func (t *transaction) exec(ctx context.Context, statement string, args ...any) (tag pgconn.CommandTag, err error) {
+	err = t.guard.enterStatement(ctx)
+	if err != nil {
+		return tag, err
+	}
+	defer t.guard.leave()
+	tag, err = t.sendExec(ctx, statement, args)
+	t.noteAnswer(err)
+	return tag, err
+}
+
+func (t *transaction) doom(cause error) { t.doomed.CompareAndSwap(nil, &cause) }
 
 func (t *transaction) Savepoint(ctx context.Context) error {
 	_, err := t.exec(ctx, `SAVEPOINT gulo_nested`)
@@ -79,72 +110,111 @@ func (t *transaction) EndSavepoint(ctx context.Context, keep bool) error {
 }
 
 func (t *transaction) Cancel(ctx context.Context, ticket string) (int, error) {
-	return t.exec(ctx, t.store.sql(cancelEnvelopes), ticket)
+	tag, err := t.exec(ctx, t.store.sql(cancelEnvelopes), plannedAnew, t.store.storable.identity(ticket))
+	return int(tag.RowsAffected()), err
 }
 
 func (t *transaction) Commit(ctx context.Context, seal durability.Seal) error {
-	if t.ended.Swap(true) {
-		return pgx.ErrTxClosed
-	}
-	defer t.conn.Release()
-	err := t.checkOpen()
-	if err == nil {
-		if err = t.commit(ctx, seal); err == nil {
-			t.store.announcer.announceEntries(seal.Entries)
-			return nil
-		}
-		err = classify(err)
-	}
-	_ = t.undo(ctx) // the commit's error says more
-	return err
-}
-
-// checkOpen says what the handler has done to its transaction, if that can no longer commit.
-func (t *transaction) checkOpen() error {
-	switch conn := t.conn.Conn().PgConn(); {
-	case conn.IsClosed():
-		return fmt.Errorf("%w: its connection was lost", durability.ErrUnavailable)
-	case conn.IsBusy():
-		return errors.New("the handler returned without closing its rows or its batch")
-	case conn.TxStatus() == statusFailed:
-		return errors.New("one of the handler's statements failed, and the handler did not return that error")
-	case conn.TxStatus() == statusIdle:
-		return errors.New("the handler ended its transaction with a statement of its own")
-	}
-	return nil
-}
-
-// classify tells what a retry may mend from what is the handler's fault.
-func classify(err error) error {
-	refusal := rejected(err)
-	switch {
-	case errors.Is(err, durability.ErrFenced):
+	err := t.takeFromHandler(ctx)
+	if err != nil {
 		return err
-	case refusal != nil && refusal.Code == codeFenced:
-		return durability.ErrFenced
-	// By class: connection, transaction rollback, resources, locks, operator intervention and system error.
-	case refusal == nil || strings.Contains("08 40 53 55 57 58", refusal.Code[:2]):
-		return fmt.Errorf("%w: %w", durability.ErrUnavailable, err)
 	}
-	return err
+	defer t.release(ctx)
+	err = t.checkCommittable()
+	if err != nil {
+		undoErr := t.undo(ctx)
+		if t.metReadOnly && undoErr != nil {
+			return notCommitted(undoErr) // the statement that failed is not to blame
+		}
+		return notCommitted(err)
+	}
+
+	err = t.commit(ctx, seal)
+	if err == nil {
+		t.store.announcer.announceEntries(seal.Entries)
+		return nil
+	}
+	failure := t.endingError(err)
+	t.metReadOnly = sqlState(err) == codeReadOnly
+	undoErr := t.undo(ctx)
+	if t.metReadOnly && undoErr == nil {
+		return err // the session takes writes, so the handler made its own transaction read-only
+	}
+	return notCommittedIfRefused(failure)
 }
 
 func (t *transaction) Rollback(ctx context.Context) error {
-	if t.ended.Swap(true) {
-		return pgx.ErrTxClosed
+	err := t.takeFromHandler(ctx)
+	if errors.Is(err, sqltx.ErrStillInUse) {
+		return nil // closing its connection has undone it
 	}
-	defer t.conn.Release()
+	if err != nil {
+		return err
+	}
+	defer t.release(ctx)
 	return t.undo(ctx)
+}
+
+// takeFromHandler makes the caller the connection's only user. After an error, the connection is not the caller's to release.
+func (t *transaction) takeFromHandler(ctx context.Context) error {
+	err := t.guard.close()
+	switch {
+	case err == nil:
+		t.noteSending()
+	case errors.Is(err, sqltx.ErrStillInUse):
+		t.interrupt(ctx)
+	}
+	return err
+}
+
+// interrupt ends the transaction under a goroutine that is still using it. That
+// one may be in the user's own code, such as a copy's source, so ctx bounds the wait.
+func (t *transaction) interrupt(ctx context.Context) {
+	_ = (*t.socket.Load()).Close()
+	t.views.Close(true)
+	released := make(chan struct{})
+	go func() {
+		defer close(released)
+		t.guard.awaitLast()
+		t.discardConnection(ctx)
+	}()
+	select {
+	case <-released:
+	case <-ctx.Done():
+	}
 }
 
 // undo may leave the transaction open: the pool then closes its connection.
 func (t *transaction) undo(ctx context.Context) error {
-	conn := t.conn.Conn().PgConn()
-	if !conn.IsClosed() && (conn.IsBusy() || conn.TxStatus() == statusIdle) {
+	if t.isLost() {
+		return t.lossError()
+	}
+	switch conn := t.conn.Conn().PgConn(); {
+	case conn.IsBusy():
+		return nil
+	case t.metReadOnly:
+		return commitError(checkWritable(ctx, conn))
+	case conn.TxStatus() == statusIdle:
 		return nil
 	}
-	if err := t.tx.Rollback(ctx); err != nil {
-		return fmt.Errorf("%w: %w", durability.ErrUnavailable, err)
+	_, err := t.conn.Exec(ctx, `ROLLBACK`)
+	return t.endingError(err)
+}
+
+func (t *transaction) release(ctx context.Context) {
+	streaming := t.guard.streaming.Load()
+	t.views.Close(streaming)
+	if streaming || t.exposed.Load() != nil {
+		t.discardConnection(ctx)
+	} else if t.conn != nil {
+		t.conn.Release()
 	}
-	return nil
+}
+
+// discardConnection keeps the connection from any other call.
+func (t *transaction) discardConnection(ctx context.Context) {
+	if t.conn != nil {
+		_ = t.conn.Conn().Close(ctx) // the socket is closed whatever the error
+		t.conn.Release()
+	}
 }

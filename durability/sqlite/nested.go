@@ -23,10 +23,12 @@ func (s *Store) transactionIn(ctx context.Context) *transaction {
 func (t *transaction) writeClaims(ctx context.Context, changes []dedup.Change) ([]dedup.Answer, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := t.usable(); err != nil {
+	err := t.usable()
+	if err != nil {
 		return nil, err
 	}
-	if err := t.renewals.flush(ctx, t.session); err != nil {
+	err = t.renewals.flush(ctx, t.session)
+	if err != nil {
 		return nil, err
 	}
 	answers := make([]dedup.Answer, len(changes))
@@ -39,7 +41,8 @@ func (t *transaction) writeClaims(ctx context.Context, changes []dedup.Change) (
 			continue
 		}
 		var err error
-		if answers[i], err = t.session.applyChange(ctx, change); err != nil {
+		answers[i], err = t.session.applyChange(ctx, change)
+		if err != nil {
 			return nil, err
 		}
 		if answers[i].Verdict == dedup.Applied {
@@ -53,7 +56,8 @@ func (t *transaction) writeClaims(ctx context.Context, changes []dedup.Change) (
 // replay applies changes again that a rollback undid.
 func (s session) replay(ctx context.Context, changes []dedup.Change) error {
 	for _, change := range changes {
-		if _, err := s.applyChange(ctx, change); err != nil {
+		_, err := s.applyChange(ctx, change)
+		if err != nil {
 			return err
 		}
 	}

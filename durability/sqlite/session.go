@@ -19,7 +19,8 @@ func (p *pool) statement(ctx context.Context, query string) (*sql.Stmt, error) {
 		if err != nil {
 			return nil, err
 		}
-		if stmt, ok = p.prepared.LoadOrStore(query, fresh); ok {
+		stmt, ok = p.prepared.LoadOrStore(query, fresh)
+		if ok {
 			_ = fresh.Close() //nolint:sqlclosecheck // The one that is kept closes with the pool.
 		}
 	}
@@ -52,8 +53,11 @@ func (s session) statement(ctx context.Context, query string) (_ context.Context
 	}
 	if s.pool == nil {
 		stmt, err = s.tx.PrepareContext(ctx, query)
-	} else if stmt, err = s.pool.statement(ctx, query); err == nil {
-		stmt = s.tx.StmtContext(ctx, stmt)
+	} else {
+		stmt, err = s.pool.statement(ctx, query)
+		if err == nil {
+			stmt = s.tx.StmtContext(ctx, stmt)
+		}
 	}
 	s.bound[query] = stmt
 	return ctx, stmt, err
@@ -102,7 +106,8 @@ func collect[T any](ctx context.Context, s session, scan func(*sql.Rows, *T) err
 	var all []T
 	for rows.Next() {
 		var one T
-		if err := scan(rows, &one); err != nil {
+		err := scan(rows, &one)
+		if err != nil {
 			return nil, err
 		}
 		all = append(all, one)

@@ -174,6 +174,7 @@ func (s *Store) Close(ctx context.Context) error {
 }
 
 func (s *Store) closePools() error {
+	s.writer.viewsDB.Close()
 	return errors.Join(s.db.Close(), s.reader.pool.db.Close(), s.claimReader.pool.db.Close(), s.writer.pool.db.Close())
 }
 

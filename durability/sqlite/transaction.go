@@ -5,11 +5,11 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/sqltx"
 )
 
 var errRolledBack = errors.New("SQLite has rolled the transaction back, because one of the handler's statements " +
@@ -23,6 +23,9 @@ var errRolledBack = errors.New("SQLite has rolled the transaction back, because 
 type transaction struct {
 	writer   *writer
 	renewals renewals
+	use      handlerUse
+	// views are what SQLTx returns, and lenientViews what Tx does, whose rows may be left open.
+	views, lenientViews sqltx.Views
 
 	mu      sync.Mutex
 	session session
@@ -31,28 +34,32 @@ type transaction struct {
 	journal []dedup.Change
 	// savepoints holds the journal's length at each open savepoint.
 	savepoints []int
-	// lentStatement is set once the handler has a *sql.Stmt, which it can run without mu.
-	lentStatement bool
+	// prepared holds the handler's own prepared statements, by their text.
+	prepared map[string]*sql.Stmt
 }
 
 // Begin implements durability.Store. Handlers get the write lock in the order
 // in which they ask, and every transaction is serializable, whatever the level.
 func (s *Store) Begin(ctx context.Context, _ sql.IsolationLevel) (durability.Tx, error) {
 	w := s.writer
-	if err := ctx.Err(); err != nil {
+	err := ctx.Err()
+	if err != nil {
 		return nil, err
 	}
-	if err := w.handlers.acquire(ctx); err != nil {
+	err = w.handlers.acquire(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if err := w.lock.acquire(ctx); err != nil {
+	err = w.lock.acquire(ctx)
+	if err != nil {
 		w.handlers.release()
 		return nil, err
 	}
 	t := &transaction{writer: w}
-	var err error
-	if t.session, err = w.begin(ctx); err == nil {
-		if _, err = t.session.exec(ctx, `SAVEPOINT gulo_handler`); err != nil {
+	t.session, err = w.begin(ctx)
+	if err == nil {
+		_, err = t.session.exec(ctx, `SAVEPOINT gulo_handler`)
+		if err != nil {
 			_ = t.session.tx.Rollback()
 		}
 	}
@@ -85,10 +92,12 @@ func (t *transaction) usable() error {
 func (t *transaction) Savepoint(ctx context.Context) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := t.usable(); err != nil {
+	err := t.usable()
+	if err != nil {
 		return err
 	}
-	if _, err := t.session.exec(ctx, `SAVEPOINT gulo_nested`); err != nil {
+	_, err = t.session.exec(ctx, `SAVEPOINT gulo_nested`)
+	if err != nil {
 		return err
 	}
 	t.savepoints = append(t.savepoints, len(t.journal))
@@ -98,7 +107,8 @@ func (t *transaction) Savepoint(ctx context.Context) error {
 func (t *transaction) EndSavepoint(ctx context.Context, keep bool) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := t.usable(); err != nil {
+	err := t.usable()
+	if err != nil {
 		return err
 	}
 	last := len(t.savepoints) - 1
@@ -107,7 +117,8 @@ func (t *transaction) EndSavepoint(ctx context.Context, keep bool) error {
 	}
 	undone := t.journal[t.savepoints[last]:]
 	t.savepoints = t.savepoints[:last]
-	if err := t.session.endSavepoint(ctx, "gulo_nested", keep); err != nil || keep {
+	err = t.session.endSavepoint(ctx, "gulo_nested", keep)
+	if err != nil || keep {
 		return err
 	}
 	return t.session.replay(ctx, undone)
@@ -116,16 +127,20 @@ func (t *transaction) EndSavepoint(ctx context.Context, keep bool) error {
 func (t *transaction) Cancel(ctx context.Context, ticket string) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := t.usable(); err != nil {
+	err := t.usable()
+	if err != nil {
 		return 0, err
 	}
-	if err := t.renewals.flush(ctx, t.session); err != nil {
+	err = t.renewals.flush(ctx, t.session)
+	if err != nil {
 		return 0, err
 	}
 	return t.session.exec(ctx, cancelEntries, ticket, now())
 }
 
 func (t *transaction) Commit(ctx context.Context, seal durability.Seal) error {
+	inUse, misuse := t.use.close()
+	defer t.closeViews(inUse)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.ended {
@@ -133,62 +148,50 @@ func (t *transaction) Commit(ctx context.Context, seal durability.Seal) error {
 	}
 	defer t.end()
 
-	err := t.commit(ctx, seal)
+	err := misuse
 	if err == nil {
-		return nil
+		err = t.commit(ctx, seal)
 	}
-	if mayPass(t.writer.troubles.note(err)) {
-		err = fmt.Errorf("%w: %w", durability.ErrUnavailable, err)
+	if err != nil {
+		_ = t.undo(ctx) // the commit's error says more
 	}
-	_ = t.undo(ctx) // the commit's error says more
 	return err
 }
 
 func (t *transaction) commit(ctx context.Context, seal durability.Seal) error {
-	if err := t.usable(); err != nil {
-		return err
+	err := t.usable()
+	if err == nil {
+		err = t.session.seal(ctx, seal)
 	}
-	if err := t.session.seal(ctx, seal); err != nil {
-		return err
+	if err == nil {
+		t.renewals.close()
+		err = t.renewals.flush(ctx, t.session)
 	}
-	t.renewals.close()
-	if err := t.renewals.flush(ctx, t.session); err != nil {
-		return err
+	if err != nil {
+		return commitError(t.writer.troubles.note(err), false)
 	}
-	return t.writer.commit(t.session)
-}
-
-func (s session) seal(ctx context.Context, seal durability.Seal) error {
-	owned := true
-	var err error
-	if seal.Delivery != nil {
-		owned, err = s.deleteEntry(ctx, *seal.Delivery)
-	}
-	for _, change := range slices.Concat(seal.Claims, seal.NestedClaims) {
-		if owned {
-			owned, err = s.settleClaim(ctx, change)
-		}
-	}
-	switch {
-	case err != nil:
-		return err
-	case !owned:
-		return durability.ErrFenced
-	}
-	return s.enqueue(ctx, seal.Entries)
+	return commitError(t.writer.commit(t.session), true)
 }
 
 func (t *transaction) Rollback(ctx context.Context) error {
+	inUse, _ := t.use.close() // no misuse matters now
+	defer t.closeViews(inUse)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.ended {
 		return sql.ErrTxDone
 	}
 	defer t.end()
-	if err := t.undo(ctx); err != nil {
+	err := t.undo(ctx)
+	if err != nil {
 		return fmt.Errorf("%w: %w", durability.ErrUnavailable, err)
 	}
 	return nil
+}
+
+func (t *transaction) closeViews(inUse bool) {
+	t.views.Close(inUse)
+	t.lenientViews.Close(inUse)
 }
 
 // undo discards the handler's writes, and commits what the transaction carried for others.
@@ -198,9 +201,15 @@ func (t *transaction) undo(ctx context.Context) error {
 		return errors.Join(s.replay(ctx, t.journal), t.renewals.flush(ctx, s))
 	}
 	// Going back to the savepoint keeps the file's lock, so no other process sees a lease that only looks lapsed.
-	if carried && t.usable() == nil && !t.lentStatement {
+	if carried && t.usable() == nil {
 		_, err := t.session.exec(ctx, `ROLLBACK TO gulo_handler`)
-		if err == nil && restore(t.session) == nil && t.writer.commit(t.session) == nil {
+		if err == nil {
+			err = restore(t.session)
+		}
+		if err == nil {
+			err = t.writer.commit(t.session)
+		}
+		if err == nil {
 			return nil
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	codes "modernc.org/sqlite/lib"
 
 	"github.com/gulobus/gulo/internal/pause"
+	"github.com/gulobus/gulo/internal/sqltx"
 )
 
 const (
@@ -57,6 +58,8 @@ type writer struct {
 	// handlers queue here first, so that the store's own short writes never wait behind more than one of them.
 	handlers fairLock
 
+	// viewsDB is behind what Tx and SQLTx give to handlers.
+	viewsDB sqltx.DB
 	// open is the handler's transaction that holds the lock, if any.
 	open atomic.Pointer[transaction]
 	// mayCommit is set only while the store commits. SQLite turns any other commit into a rollback.
