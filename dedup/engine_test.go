@@ -15,14 +15,14 @@ import (
 	"github.com/gulobus/gulo/durability/sqlite"
 )
 
-// heldBack is a real store whose claims of a key wait for that key's gate.
-type heldBack struct {
+// gatedStore is a real store whose claims of a key wait for that key's gate.
+type gatedStore struct {
 	dedup.Store
 	gates   map[string]chan struct{}
 	entered chan string
 }
 
-func (h heldBack) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedup.Answer, error) {
+func (h gatedStore) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedup.Answer, error) {
 	if key := changes[0].Label.Key; h.gates[key] != nil {
 		h.entered <- key
 		<-h.gates[key]
@@ -30,7 +30,7 @@ func (h heldBack) WriteClaims(ctx context.Context, changes []dedup.Change) ([]de
 	return h.Store.WriteClaims(ctx, changes)
 }
 
-func atMostOnce(t *testing.T, store *heldBack) (*dedup.Engine, *dedup.Guard) {
+func atMostOnce(t *testing.T, store *gatedStore) (*dedup.Engine, *dedup.Guard) {
 	file, err := sqlite.Open(sqlite.Options{Path: filepath.Join(t.TempDir(), "claims.db")})
 	require.NoError(t, err)
 	store.Store = file
@@ -48,7 +48,7 @@ func atMostOnce(t *testing.T, store *heldBack) (*dedup.Engine, *dedup.Guard) {
 func succeed(context.Context) ([]byte, error) { return nil, nil }
 
 func TestStopReleasesAClaimThatIsWrittenAfterItsCallerHasGone(t *testing.T) {
-	store := &heldBack{gates: map[string]chan struct{}{"first": make(chan struct{}), "gone": make(chan struct{})}, entered: make(chan string)}
+	store := &gatedStore{gates: map[string]chan struct{}{"first": make(chan struct{}), "gone": make(chan struct{})}, entered: make(chan string)}
 	engine, guard := atMostOnce(t, store)
 	ctx, giveUp := context.WithCancel(t.Context())
 	ended := make(chan error)

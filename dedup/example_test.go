@@ -34,10 +34,12 @@ func withBus(handler handlers.Handler, use func(context.Context, *bus.Bus)) {
 	}
 	b := bus.New(bus.Options{Store: store, Durability: durability.Options{EnableMessageDeduplication: true}})
 	b.Register(handler)
-	if err = b.Start(ctx); err == nil {
+	err = b.Start(ctx)
+	if err == nil {
 		use(ctx, b)
 	}
-	if err := errors.Join(err, b.Stop(ctx), store.Close(ctx)); err != nil {
+	err = errors.Join(err, b.Stop(ctx), store.Close(ctx))
+	if err != nil {
 		log.Panic(err)
 	}
 }
@@ -48,17 +50,20 @@ func takePayment(_ context.Context, c Charge) (string, error) {
 }
 
 func ExampleIdempotent() {
-	withBus(handlers.Request(takePayment, handlers.Dedup(dedup.Idempotent(dedup.RejectChangedPayload()))), func(ctx context.Context, b *bus.Bus) {
-		for _, cents := range []int64{500, 500, 900} {
-			receipt, err := bus.Invoke[string](ctx, b, Charge{Invoice: "A1", Cents: cents}, bus.Key("k"))
-			fmt.Printf("%q, reused: %t\n", receipt, errors.Is(err, dedup.ErrKeyReused))
+	// snippet:start policy
+	handler := handlers.Request(takePayment, handlers.Dedup(dedup.Idempotent()))
+	// snippet:end
+	withBus(handler, func(ctx context.Context, b *bus.Bus) {
+		// snippet:start retry
+		for range 2 { // takePayment runs once, and both calls get its receipt
+			fmt.Println(bus.Invoke[string](ctx, b, Charge{Invoice: "A1", Cents: 500}, bus.Key("8e03978e")))
 		}
+		// snippet:end
 	})
 	// Output:
 	// charging 500
-	// "receipt for A1", reused: false
-	// "receipt for A1", reused: false
-	// "", reused: true
+	// receipt for A1 <nil>
+	// receipt for A1 <nil>
 }
 
 func ExampleKeyFrom() {
@@ -86,10 +91,12 @@ func reserveStock(context.Context) error { return errors.New("sold out") }
 func ExampleKeep() {
 	// snippet:start keep
 	pay := func(ctx context.Context, c Charge) error {
-		if err := chargeCard(dedup.DownstreamKey(ctx, "charge"), c.Cents); err != nil {
+		err := chargeCard(dedup.DownstreamKey(ctx, "charge"), c.Cents)
+		if err != nil {
 			return err // the key is freed, and the retry gives the provider the same key
 		}
-		if err := reserveStock(ctx); err != nil {
+		err = reserveStock(ctx)
+		if err != nil {
 			return dedup.Keep(message.Errorf(message.FailedPrecondition, "charged, but %w", err))
 		}
 		return nil

@@ -1,6 +1,9 @@
 package dedup_test
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"reflect"
 	"strings"
 	"testing"
@@ -18,8 +21,10 @@ var (
 	goodKeys   = map[string]string{
 		"": "", " \t": "", `""`: "", `" "`: "", "k": "k", " k\t": "k", `"k"`: "k", `" k "`: "k", `a"b`: `a"b`,
 		`"a\"b\\"`: `a"b\`, "Ké y": "Ké y", longestKey: longestKey, `"` + longestKey + `"`: longestKey,
+		`"k";v=1`: "k", `"k"; a;b="x,\"y";c=?1`: "k", `"k", "k"`: "k", `"k";v=1,"k" , k`: "k", `"a, b"`: "a, b",
+		"a, b": "a, b", "k;v=1": "k;v=1", "1,1": "1,1",
 	}
-	badKeys = []string{`"`, `"k`, `"k"x`, `"k\"`, `"\k"`, "a\x00b", "a\tb", "a\nb", "\xff", longestKey + "k"}
+	badKeys = []string{`"k", "j"`, `"k";`, `"k";v="`, `"k" "k"`, `"`, `"k`, `"k"x`, `"k\"`, `"\k"`, "a\x00b", "a\tb", "a\nb", "\xff", longestKey + "k"}
 )
 
 func TestAKeyIsBareOrQuotedAndMayBeRepeatedButNotChanged(t *testing.T) {
@@ -76,4 +81,48 @@ func TestCheckKeyRefusesWhatDoWouldWithoutAskingTheStore(t *testing.T) {
 	require.ErrorIs(t, check(dedup.Deduplicated(), dedup.Call{Key: " ", Message: Charge{}}), dedup.ErrKeyMissing)
 	require.ErrorIs(t, check(byInvoice, dedup.Call{Key: "k", Message: Charge{}}), dedup.ErrKeyMissing)
 	require.ErrorIs(t, check(byInvoice, dedup.Call{Message: Charge{Invoice: "a\x00"}}), dedup.ErrKeyInvalid)
+}
+
+func TestAKeyThatAProxyJoinedToItselfIsARepeatOfThatKey(t *testing.T) {
+	const uuid = "8e03978e-40d5-43e8-bc93-6894a57f9324"
+	runs := 0
+	ask := serveHTTP(t, start(t, newSQLite(t), dedup.EngineOptions{}).Engine, dedup.Idempotent(dedup.AtMostOnce()), func(context.Context) (string, error) {
+		runs++
+		return fmt.Sprint(runs), nil
+	})
+	for _, sameKey := range [][]string{
+		{"k", "k, k", "k, k, k", `"k";v=1`, `"k", "k"`, "k, k"},
+		{"j, j", "j"},
+		{uuid, uuid + "," + uuid},
+		{"a,b", "a,b, a,b"},
+		{"1"}, {"1,1"}, {"k, j"}, {"k;v=1"}, {"k,"}, {"k, k,"},
+	} {
+		want := fmt.Sprint(runs + 1)
+		for _, key := range sameKey {
+			assert.Equal(t, want, ask(t.Context(), key), key)
+		}
+	}
+}
+
+func TestAJoinedKeyThatWasStoredWholeStillMatches(t *testing.T) {
+	engine := start(t, &inMemory{}, dedup.EngineOptions{})
+	// A key from a message is stored as it stands, as earlier builds store every key.
+	whole, err := engine.Guard(dedup.Operation{Name: "pay", Message: reflect.TypeFor[Charge]()},
+		dedup.Deduplicated(dedup.KeyFrom(func(c Charge) string { return c.Invoice })))
+	require.NoError(t, err)
+	storeWhole := func(key string) error {
+		_, err := whole.Do(t.Context(), dedup.Call{Message: Charge{Invoice: key}}, succeed)
+		return err
+	}
+	guard := engine.guard(t, dedup.Deduplicated(dedup.AtMostOnce()))
+	require.NoError(t, storeWhole("old, old"))
+	require.ErrorIs(t, call(t.Context(), guard, "old, old", succeed).err, dedup.ErrDuplicate)
+	require.NoError(t, call(t.Context(), guard, "new, new", succeed).err)
+	require.ErrorIs(t, storeWhole("new, new"), dedup.ErrDuplicate)
+
+	original, ended := running(t, guard, "k", "", dedup.Release(errors.New("declined")))
+	require.ErrorIs(t, call(t.Context(), guard, "k, k", succeed).err, dedup.ErrInFlight)
+	original.open()
+	receive(t, ended)
+	require.NoError(t, call(t.Context(), guard, "k, k", succeed).err, "a refusal is no unknown outcome")
 }

@@ -14,7 +14,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/sqlite"
 	"github.com/gulobus/gulo/telemetry"
 )
@@ -40,6 +42,17 @@ func openSQLite(t *testing.T, path string) *sqlite.Store {
 
 func newSQLite(t *testing.T) *sqlite.Store {
 	return openSQLite(t, filepath.Join(t.TempDir(), "claims.db"))
+}
+
+var (
+	deduplicating = durability.Options{EnableMessageDeduplication: true}
+	quiet         = telemetry.Options{Logger: slog.New(slog.DiscardHandler)}
+)
+
+func startAndStop(t *testing.T, b *bus.Bus) {
+	t.Helper()
+	require.NoError(t, b.Start(t.Context()))
+	t.Cleanup(func() { assert.NoError(t, b.Stop(context.Background())) })
 }
 
 type logBuffer struct {
@@ -135,9 +148,11 @@ func (l *link) WriteSealedClaims(ctx context.Context, changes []dedup.Change) ([
 	if err != nil {
 		return nil, err
 	}
-	return l.Store.(interface {
-		WriteSealedClaims(context.Context, []dedup.Change) ([]bool, error)
-	}).WriteSealedClaims(ctx, changes)
+	return l.Store.(sealStore).WriteSealedClaims(ctx, changes)
+}
+
+type sealStore interface {
+	WriteSealedClaims(context.Context, []dedup.Change) ([]bool, error)
 }
 
 // gate stops work at one point, until the test opens it or ends.

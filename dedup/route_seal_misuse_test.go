@@ -11,29 +11,22 @@ import (
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
-	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/handlers"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/manifest"
 )
 
-func startBus(t *testing.T, store durability.Store, registered ...handlers.Handler) *bus.Bus {
-	b := bus.New(bus.Options{Store: store, Durability: durability.Options{EnableMessageDeduplication: true}})
-	b.Register(registered...)
-	require.NoError(t, b.Start(t.Context()))
-	t.Cleanup(func() { assert.NoError(t, b.Stop(context.Background())) })
-	return b
-}
-
 func TestABusHandlerCannotSeal(t *testing.T) {
 	s := sqliteShop(t)
-	b := startBus(t, s.store, handlers.Command(func(ctx context.Context, _ Charge) error {
+	b := bus.New(bus.Options{Store: s.store, Durability: deduplicating})
+	b.Register(handlers.Command(func(ctx context.Context, _ Charge) error {
 		tx := s.order(t)
 		err := tx.seal(ctx)
 		assert.Error(t, tx.commit())
 		return err
 	}, handlers.Dedup(dedup.Deduplicated(dedup.Optional()))))
+	startAndStop(t, b)
 	require.ErrorContains(t, b.Execute(t.Context(), Charge{}, bus.Key("k")), "called by a bus handler")
 	require.ErrorContains(t, b.Execute(t.Context(), Charge{}), "called by a bus handler")
 	assert.Zero(t, s.countOrders(t))

@@ -28,7 +28,6 @@ import (
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/internal/testkit/testenv"
 	testv1 "github.com/gulobus/gulo/internal/testkit/testproto/v1"
-	"github.com/gulobus/gulo/telemetry"
 	gulogrpc "github.com/gulobus/gulo/transports/grpc"
 	"github.com/gulobus/gulo/transports/http/httpdedup"
 )
@@ -168,7 +167,7 @@ func (e echo) Unary(ctx context.Context, _ *testv1.Note) (*testv1.Receipt, error
 }
 
 func serveGRPC(t *testing.T, engine *dedup.Engine, policy dedup.Policy, handle route) client {
-	guards := gulogrpc.NewInterceptors(engine, gulogrpc.InterceptorOptions{Anonymous: true, Telemetry: telemetry.Options{Logger: slog.New(slog.DiscardHandler)}})
+	guards := gulogrpc.NewInterceptors(engine, gulogrpc.InterceptorOptions{Anonymous: true, Telemetry: quiet})
 	guards.Dedup(testv1.Echo_Unary_FullMethodName, policy)
 	server := grpc.NewServer(guards.ServerOptions(grpc.WaitForHandlers(true))...)
 	testv1.RegisterEchoServer(server, echo{handle: handle})
