@@ -9,21 +9,21 @@ import (
 
 type encodeFunc func(*encoder, reflect.Value) error
 
-// A codec encodes one type. It exists before its function does, so that a
+// A plan encodes one type. It exists before its function does, so that a
 // recursive type can refer to itself.
-type codec struct{ encode encodeFunc }
+type plan struct{ encode encodeFunc }
 
-var codecs sync.Map // reflect.Type to *codec, complete ones only
+var plans sync.Map // reflect.Type to *plan, complete ones only
 
-func codecFor(t reflect.Type) (*codec, error) {
+func planFor(t reflect.Type) (*plan, error) {
 	if t == nil {
 		return nil, errors.New("it has no type")
 	}
-	if cached, ok := codecs.Load(t); ok {
-		return cached.(*codec), nil
+	if cached, ok := plans.Load(t); ok {
+		return cached.(*plan), nil
 	}
 	c := newCompiler()
-	compiled, err := c.codec(t)
+	compiled, err := c.plan(t)
 	if err != nil {
 		return nil, err
 	}
@@ -31,29 +31,29 @@ func codecFor(t reflect.Type) (*codec, error) {
 	return compiled, nil
 }
 
-// A compiler builds the codecs of one type and of every type inside it.
+// A compiler builds the plans of one type and of every type inside it.
 type compiler struct {
-	pending map[reflect.Type]*codec
+	pending map[reflect.Type]*plan
 	fields  []*field
 }
 
-func newCompiler() *compiler { return &compiler{pending: map[reflect.Type]*codec{}} }
+func newCompiler() *compiler { return &compiler{pending: map[reflect.Type]*plan{}} }
 
-// finish does the work that needs every codec to be usable, and shares them.
+// finish does the work that needs every plan to be usable, and shares them.
 func (c *compiler) finish() {
 	for _, f := range c.fields {
 		f.resolveUnset()
 	}
 	for t, compiled := range c.pending {
-		codecs.Store(t, compiled)
+		plans.Store(t, compiled)
 	}
 }
 
-func (c *compiler) codec(t reflect.Type) (*codec, error) {
+func (c *compiler) plan(t reflect.Type) (*plan, error) {
 	if compiled, ok := c.pending[t]; ok {
 		return compiled, nil
 	}
-	compiled := new(codec)
+	compiled := new(plan)
 	c.pending[t] = compiled
 	var err error
 	compiled.encode, err = c.compile(t)
@@ -77,7 +77,7 @@ func (c *compiler) compile(t reflect.Type) (encodeFunc, error) {
 	case reflect.String:
 		return encodeString, nil
 	case reflect.Pointer:
-		elem, err := c.codec(t.Elem())
+		elem, err := c.plan(t.Elem())
 		return func(e *encoder, v reflect.Value) error { return e.value(elem, v.Elem()) }, err
 	case reflect.Slice, reflect.Array:
 		return c.list(t)
@@ -95,12 +95,13 @@ func (c *compiler) compile(t reflect.Type) (encodeFunc, error) {
 }
 
 // value encodes v, which is invalid if it came from a nil pointer.
-func (e *encoder) value(c *codec, v reflect.Value) error {
+func (e *encoder) value(c *plan, v reflect.Value) error {
 	if !v.IsValid() || isNil(v) {
 		e.tag(tagNull)
 		return nil
 	}
-	if err := e.enter(); err != nil {
+	err := e.enter()
+	if err != nil {
 		return err
 	}
 	defer e.leave()
@@ -113,7 +114,7 @@ func (e *encoder) dynamic(v reflect.Value) error {
 		e.tag(tagNull)
 		return nil
 	}
-	c, err := codecFor(v.Type())
+	c, err := planFor(v.Type())
 	if err != nil {
 		return fmt.Errorf("it holds a %v: %w", v.Type(), err)
 	}
@@ -153,11 +154,12 @@ func (c *compiler) list(t reflect.Type) (encodeFunc, error) {
 			return nil
 		}, nil
 	}
-	elem, err := c.codec(t.Elem())
+	elem, err := c.plan(t.Elem())
 	return func(e *encoder, v reflect.Value) error {
 		e.tag('[')
 		for i := range v.Len() {
-			if err := e.value(elem, v.Index(i)); err != nil {
+			err := e.value(elem, v.Index(i))
+			if err != nil {
 				return err
 			}
 		}
@@ -167,11 +169,11 @@ func (c *compiler) list(t reflect.Type) (encodeFunc, error) {
 }
 
 func (c *compiler) mapping(t reflect.Type) (encodeFunc, error) {
-	keys, err := c.codec(t.Key())
+	keys, err := c.plan(t.Key())
 	if err != nil {
 		return nil, err
 	}
-	elems, err := c.codec(t.Elem())
+	elems, err := c.plan(t.Elem())
 	return func(e *encoder, v reflect.Value) error {
 		object, first := e.openObject(), len(e.members)
 		key, elem := reflect.New(t.Key()).Elem(), reflect.New(t.Elem()).Elem()
@@ -179,10 +181,12 @@ func (c *compiler) mapping(t reflect.Type) (encodeFunc, error) {
 			key.SetIterKey(entries)
 			elem.SetIterValue(entries)
 			start := len(e.buf)
-			if err := e.value(keys, key); err != nil {
+			err := e.value(keys, key)
+			if err != nil {
 				return err
 			}
-			if err := e.value(elems, elem); err != nil {
+			err = e.value(elems, elem)
+			if err != nil {
 				return err
 			}
 			// Two keys can encode alike, so the value takes part in the order.

@@ -25,7 +25,8 @@
 // and a power of ten unless that is zero: 1200 is "12e2", 0.5 is "5e-1" and
 // either zero is "0". A float has the shortest digits that identify it, or is
 // "NaN", "+Inf" or "-Inf". A JSON number whose exponent does not fit 32 bits
-// is "~" and then its text as written.
+// is "~" and then its text as written. A json.Number that Gulo decoded into an
+// interface counts as the nearest float64, which is what stored sums have.
 //
 // Pointers and interfaces stand for what they hold, and Go type names play no
 // part. The output of MarshalJSON, and so a json.RawMessage, is encoded as the

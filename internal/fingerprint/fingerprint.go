@@ -19,7 +19,7 @@ type Func func(v any) (Sum, error)
 // data that the hasher would not see.
 func For(t reflect.Type) (Func, error) {
 	t = indirect(t)
-	c, err := codecFor(t)
+	c, err := planFor(t)
 	if err != nil {
 		return nil, fmt.Errorf("cannot fingerprint %v: %w", t, err)
 	}
@@ -40,7 +40,7 @@ func ForFields(t reflect.Type, keep func(reflect.StructField) bool) (Func, error
 		return nil, fmt.Errorf("cannot fingerprint %v: %w", t, err)
 	}
 	c.finish()
-	return hasher(t, &codec{encode: encode}), nil
+	return hasher(t, &plan{encode: encode}), nil
 }
 
 // JSON hashes the value that a JSON text spells. Member order, white space,
@@ -48,7 +48,8 @@ func ForFields(t reflect.Type, keep func(reflect.StructField) bool) (Func, error
 func JSON(body []byte) (Sum, error) {
 	e := newEncoder()
 	defer e.release()
-	if err := e.json(body); err != nil {
+	err := e.json(body)
+	if err != nil {
 		return Sum{}, fmt.Errorf("cannot fingerprint JSON: %w", err)
 	}
 	return sha256.Sum256(e.buf), nil
@@ -66,7 +67,7 @@ func Of(parts ...[]byte) Sum {
 	return sha256.Sum256(e.buf)
 }
 
-func hasher(t reflect.Type, c *codec) Func {
+func hasher(t reflect.Type, c *plan) Func {
 	return func(value any) (Sum, error) {
 		e := newEncoder()
 		defer e.release()

@@ -55,7 +55,8 @@ func (e *encoder) jsonValue(text []byte) (rest []byte, err error) {
 }
 
 func (e *encoder) jsonObject(text []byte) (rest []byte, err error) {
-	if err := e.enter(); err != nil {
+	err = e.enter()
+	if err != nil {
 		return nil, err
 	}
 	defer e.leave()
@@ -64,7 +65,8 @@ func (e *encoder) jsonObject(text []byte) (rest []byte, err error) {
 		start := len(e.buf)
 		rest = skipSeparators(e.jsonString(rest))
 		keyEnd := len(e.buf)
-		if rest, err = e.jsonValue(rest); err != nil {
+		rest, err = e.jsonValue(rest)
+		if err != nil {
 			return nil, err
 		}
 		e.members = append(e.members, member{start: start, keyEnd: keyEnd, end: len(e.buf)})
@@ -75,13 +77,15 @@ func (e *encoder) jsonObject(text []byte) (rest []byte, err error) {
 }
 
 func (e *encoder) jsonArray(text []byte) (rest []byte, err error) {
-	if err := e.enter(); err != nil {
+	err = e.enter()
+	if err != nil {
 		return nil, err
 	}
 	defer e.leave()
 	e.tag('[')
 	for rest = skipSeparators(text[1:]); rest[0] != ']'; {
-		if rest, err = e.jsonValue(rest); err != nil {
+		rest, err = e.jsonValue(rest)
+		if err != nil {
 			return nil, err
 		}
 	}

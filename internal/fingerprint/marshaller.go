@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	gulocodec "github.com/gulobus/gulo/internal/codec"
+	"github.com/gulobus/gulo/internal/codec"
 )
 
 var (
@@ -86,7 +86,7 @@ func encodeURL(e *encoder, v reflect.Value) error {
 }
 
 func encodeNumber(e *encoder, v reflect.Value) error {
-	if rounded, decoded := gulocodec.Rounded(json.Number(v.String())); decoded {
+	if rounded, decoded := codec.Rounded(json.Number(v.String())); decoded {
 		e.float(rounded, 64)
 		return nil
 	}

@@ -39,7 +39,8 @@ func appendDecimal(buf, text []byte) []byte {
 	mantissa, exponent := text, int64(0)
 	if i := bytes.IndexAny(text, "eE"); i >= 0 {
 		var err error
-		if exponent, err = strconv.ParseInt(string(text[i+1:]), 10, 32); err != nil {
+		exponent, err = strconv.ParseInt(string(text[i+1:]), 10, 32)
+		if err != nil {
 			return append(append(buf, '~'), text...)
 		}
 		mantissa = text[:i]

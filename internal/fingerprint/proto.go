@@ -32,7 +32,8 @@ func (e *encoder) messageName(v reflect.Value) {
 
 func (e *encoder) sizedMessage(m protoreflect.Message) error {
 	start := len(e.buf)
-	if err := e.message(m); err != nil {
+	err := e.message(m)
+	if err != nil {
 		return err
 	}
 	e.prefixLength(start)
@@ -109,7 +110,8 @@ func (e *encoder) messageMap(fd protoreflect.FieldDescriptor, entries protorefle
 		start := len(e.buf)
 		e.buf = protowire.AppendTag(e.buf, fd.Number(), protowire.BytesType)
 		content := len(e.buf)
-		if err = e.tagged(fd.MapKey(), key.Value()); err == nil {
+		err = e.tagged(fd.MapKey(), key.Value())
+		if err == nil {
 			err = e.tagged(fd.MapValue(), v)
 		}
 		e.prefixLength(content)
@@ -125,7 +127,8 @@ func (e *encoder) messageMap(fd protoreflect.FieldDescriptor, entries protorefle
 func (e *encoder) messageList(fd protoreflect.FieldDescriptor, list protoreflect.List) error {
 	if t := wireType(fd.Kind()); t == protowire.BytesType || t == protowire.StartGroupType {
 		for i := range list.Len() {
-			if err := e.tagged(fd, list.Get(i)); err != nil {
+			err := e.tagged(fd, list.Get(i))
+			if err != nil {
 				return err
 			}
 		}

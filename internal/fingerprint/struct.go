@@ -13,8 +13,8 @@ import (
 type field struct {
 	reflect.StructField // Index leads from the outermost struct
 
-	name  []byte // encoded
-	codec *codec
+	name []byte // encoded
+	plan *plan
 
 	// A field is left out if zeroIsUnset and it is zero, or if it encodes to unset.
 	zeroIsUnset bool
@@ -38,7 +38,8 @@ func (c *compiler) structure(t reflect.Type, keep func(reflect.StructField) bool
 	return func(e *encoder, v reflect.Value) error {
 		object := e.openObject()
 		for _, f := range fields {
-			if err := f.encode(e, v); err != nil {
+			err := f.encode(e, v)
+			if err != nil {
 				return err
 			}
 		}
@@ -60,7 +61,8 @@ func (f *field) encode(e *encoder, parent reflect.Value) error {
 	}
 	start := len(e.buf)
 	e.buf = append(e.buf, f.name...)
-	if err := e.value(f.codec, v); err != nil {
+	err := e.value(f.plan, v)
+	if err != nil {
 		if errors.Is(err, errTooDeep) {
 			return err // its path would be a thousand names long
 		}
@@ -108,8 +110,8 @@ func (c *compiler) field(declared reflect.StructField, chain []reflect.Type, kee
 	case name == nil:
 		name = appendSized(nil, tagString, declared.Name)
 	}
-	compiled, err := c.codec(declared.Type)
-	return []*field{{StructField: declared, name: name, codec: compiled}}, err
+	compiled, err := c.plan(declared.Type)
+	return []*field{{StructField: declared, name: name, plan: compiled}}, err
 }
 
 func isPlainStruct(t reflect.Type) bool {

@@ -29,7 +29,8 @@ func (f *field) resolveUnset() {
 // encoded returns the encoding of v, or nil if it has none.
 func (f *field) encoded(v reflect.Value) []byte {
 	var e encoder
-	if err := e.value(f.codec, v); err != nil {
+	err := e.value(f.plan, v)
+	if err != nil {
 		return nil
 	}
 	return e.buf
@@ -50,7 +51,8 @@ func parseInto(v reflect.Value, text string, tag reflect.StructTag) bool {
 	switch target := v.Addr().Interface().(type) {
 	case *time.Time:
 		for _, layout := range []string{tag.Get("timeFormat"), time.RFC3339Nano, http.TimeFormat} {
-			if instant, err := time.Parse(layout, text); err == nil {
+			instant, err := time.Parse(layout, text)
+			if err == nil {
 				*target = instant
 				return true
 			}

@@ -123,7 +123,8 @@ func (b *binder) describeRefusal(f *typedRoute, refusal *message.Error) {
 	if strings.Contains(response.Description, line) {
 		return
 	}
-	if response.Description += line; refusal.RetryAfter > 0 {
+	response.Description += line
+	if refusal.RetryAfter > 0 {
 		response.Headers["Retry-After"] = header("Seconds to wait before a retry with the same key.")
 	}
 	if !edge.HasBody(status) {
@@ -149,7 +150,7 @@ func (b *binder) schema(t reflect.Type) *huma.Schema {
 		name, _ := message.Name(reflect.Zero(t).Interface()) // every protobuf message has one
 		return &huma.Schema{Type: huma.TypeObject, Description: "The JSON form of the protobuf message " + name + "."}
 	}
-	return b.api.OpenAPI().Components.Schemas.Schema(t, true, "Reply")
+	return b.registry().Schema(t, true, "Reply")
 }
 
 func header(description string) *huma.Param {
