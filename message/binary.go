@@ -31,7 +31,8 @@ func (e *Envelope) textFields() [12]*string {
 	}
 }
 
-// MarshalBinary returns the form in which stores keep the envelope.
+// MarshalBinary returns the form in which stores keep the envelope. It fails
+// only for a time outside the years 0 to 9999.
 func (e Envelope) MarshalBinary() ([]byte, error) {
 	data := append(make([]byte, 0, 256+len(e.Body)), formatVersion)
 	add := func(number protowire.Number, value []byte) {
@@ -60,6 +61,7 @@ func (e Envelope) MarshalBinary() ([]byte, error) {
 }
 
 // UnmarshalBinary reads what MarshalBinary wrote, in this or any earlier release.
+// It skips fields that a later release added, and fails on damaged data or an unknown format.
 func (e *Envelope) UnmarshalBinary(data []byte) error {
 	if len(data) == 0 {
 		return errors.New("decode envelope: it is empty")
@@ -77,7 +79,8 @@ func (e *Envelope) UnmarshalBinary(data []byte) error {
 		if m < 0 {
 			return fmt.Errorf("decode envelope: field %d: %w", number, protowire.ParseError(m))
 		}
-		if err := e.setField(number, value); err != nil {
+		err := e.setField(number, value)
+		if err != nil {
 			return fmt.Errorf("decode envelope: field %d: %w", number, err)
 		}
 		data = data[n+m:]

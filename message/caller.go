@@ -15,7 +15,8 @@ type Caller struct {
 type callerKey struct{}
 
 // WithCaller returns a context whose calls and messages are made as caller.
-// Transports do this after authentication.
+// Transports do this after authentication. Do it yourself where work begins
+// elsewhere, as in a job or a test, or all of its keys belong to the anonymous caller.
 func WithCaller(ctx context.Context, caller Caller) context.Context {
 	return context.WithValue(ctx, callerKey{}, caller)
 }

@@ -9,6 +9,8 @@ import (
 )
 
 // Envelope is a message on its way: the encoded body and all that travels with it.
+// The bus makes envelopes. A handler reads its own with [EnvelopeFrom], and a
+// store or transport carries one whole.
 type Envelope struct {
 	// ID is unique to one Send or Publish, and the same on every redelivery.
 	ID string
@@ -41,7 +43,9 @@ type Envelope struct {
 }
 
 // Decode reads the body into the message that into points to. A protobuf
-// message is also read from its JSON form.
+// message is also read from its JSON form. Unknown fields are no error, but an
+// unknown content type is, and so is a body that does not fit. In an interface,
+// a number that a float64 would round becomes a json.Number.
 func (e Envelope) Decode(into Message) error {
 	return codec.Decode(e.Body, e.ContentType, into)
 }

@@ -7,10 +7,11 @@ import (
 	"time"
 )
 
-// Error is a failure that a caller may see. Each transport maps it to its own
-// status. Any other error is answered as [Internal], and its text goes only to the log.
+// Error is a failure that a caller may see. Return one from a handler, most simply
+// with [Errorf], and each transport maps it to its own status. Any other error is
+// answered as [Internal], and its text goes only to the log.
 type Error struct {
-	// Code is the kind of failure.
+	// Code is the kind of failure. Zero is answered as [Unknown].
 	Code Code `json:"code"`
 	// Reason is a stable UPPER_SNAKE name for programs to match. Transports
 	// send the code's name when it is empty.
@@ -25,7 +26,8 @@ type Error struct {
 	Cause error `json:"-"`
 }
 
-// Violation says what is wrong with one field of a request.
+// Violation says what is wrong with one field of a request. List them in an
+// [Error] with the code [InvalidArgument], so that a client can show each beside its field.
 type Violation struct {
 	// Field is the path to the field, such as "items[2].sku".
 	Field string `json:"field"`
@@ -37,17 +39,17 @@ type Violation struct {
 // text, including that of an error wrapped with %w.
 func Errorf(code Code, format string, args ...any) *Error {
 	formatted := fmt.Errorf(format, args...)
-	return &Error{Code: code, Text: formatted.Error(), Cause: wrapped{formatted}}
+	return &Error{Code: code, Text: formatted.Error(), Cause: quotedCause{formatted}}
 }
 
-// wrapped is a cause whose text the Error already has.
-type wrapped struct{ error }
+// quotedCause is a cause whose text the Error already has.
+type quotedCause struct{ error }
 
-func (w wrapped) Unwrap() error { return w.error }
+func (c quotedCause) Unwrap() error { return c.error }
 
 // Error returns the text, followed by the cause's.
 func (e *Error) Error() string {
-	if _, said := e.Cause.(wrapped); said || e.Cause == nil { //nolint:errorlint // only the outermost cause matters
+	if _, inText := e.Cause.(quotedCause); inText || e.Cause == nil { //nolint:errorlint // only the outermost cause matters
 		return e.Text
 	}
 	return e.Text + ": " + e.Cause.Error()

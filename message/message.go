@@ -3,6 +3,7 @@
 package message
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 
@@ -12,7 +13,10 @@ import (
 )
 
 // Message is a value that implements [Named], carried as JSON, or a protobuf
-// message, carried in its binary form.
+// message, carried in its binary form. The bus refuses any other value.
+//
+// JSON carries exported fields only. Start-up warns of each field of a queued
+// message that would not arrive as it was sent.
 type Message interface{}
 
 // Named is a message that declares its wire name. The name is part of stored
@@ -22,14 +26,16 @@ type Named interface {
 	MessageName() string
 }
 
-// Validator is a message that checks itself. Validate runs on every transport
-// before a key is claimed. An error without a code is answered as
-// [InvalidArgument], with its text.
+// Validator is a message that checks itself. Implement it for rules that must
+// hold however the message arrives. Validate runs on every transport before a
+// key is claimed, so a refused request can be corrected and sent with the same
+// key. An error without a code is answered as [InvalidArgument], with its text.
 type Validator interface {
 	Validate() error
 }
 
-// Keyed is a message that declares its own deduplication key, which applies
+// Keyed is a message that declares its own deduplication key. Implement it where
+// a field, such as an invoice number, already identifies the work. The key applies
 // unless the sender gives one. The key that the type's zero value gives counts
 // as missing, so unset fields never make calls share a key.
 type Keyed interface {
@@ -37,11 +43,12 @@ type Keyed interface {
 }
 
 // Name returns the wire name of msg: its MessageName, or else a protobuf
-// message's full name. It fails for any other value.
+// message's full name. It fails for any other value, and for a name that is
+// empty, too long or not printable.
 func Name(msg Message) (string, error) {
 	t := reflect.TypeOf(msg)
 	if t == nil {
-		return "", fmt.Errorf("a nil message has no name")
+		return "", errors.New("a nil message has no name")
 	}
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
@@ -49,7 +56,8 @@ func Name(msg Message) (string, error) {
 	switch zero := reflect.New(t).Interface().(type) {
 	case Named:
 		name := zero.MessageName()
-		if err := text.CheckName(name); err != nil {
+		err := text.CheckName(name)
+		if err != nil {
 			return "", fmt.Errorf("the MessageName of %s %w", t, err)
 		}
 		return name, nil
