@@ -21,18 +21,26 @@ import (
 	"github.com/gulobus/gulo/message"
 )
 
-// Retrier gives a client's calls their keys, and retries them safely. The errors
-// of every call keep their status, and also match dedup's refusals with
-// errors.Is and *message.Error with errors.As.
+// Retrier gives a client's calls their keys, and retries them safely. Pass its
+// [Retrier.DialOptions] to grpc.NewClient. The errors of every call keep their
+// status, and also match dedup's refusals with errors.Is and *message.Error with
+// errors.As. That is all that the zero value does.
+//
+// A guarded call is retried with the same key after IN_FLIGHT, STORE_UNAVAILABLE or
+// a broken connection: a unary call always, a server stream until its first reply
+// arrives, and any stream while it cannot be opened. To retry a stream after that,
+// open it again with the same [Key].
 type Retrier struct {
 	// Guarded names the RPCs and services that the server deduplicates, as
-	// [Server.Dedup] does. Each call of one gets a key, unless it has one. A unary
-	// call is then retried with that key after IN_FLIGHT, STORE_UNAVAILABLE or a
-	// broken connection. To retry a stream, open it again with the same [Key].
+	// [Server.Dedup] does. Each call of one gets a key, unless it has one.
+	//
+	// The retrier must take your word for it, since a lost answer says nothing of
+	// the RPC. One that is named here and is not guarded can take effect twice.
 	Guarded []string
-	// Header is the metadata that carries the key. The default is "idempotency-key".
+	// Header is the metadata that carries the key, and must be the one that the server reads. The default is "idempotency-key".
 	Header string
-	// Patience is how long a call whose context has no deadline is retried. The default is 1 minute.
+	// Patience is how long a call whose context has no deadline is retried. Keep it
+	// shorter than the RPC's window, after which the key runs again. The default is 1 minute.
 	Patience time.Duration
 }
 
@@ -68,7 +76,7 @@ func Key(key string) grpc.CallOption {
 // Replayed sets *replayed to whether a call through a [Retrier] got a stored reply.
 func Replayed(replayed *bool) grpc.CallOption { return replayedOption{replayed: replayed} }
 
-// withKey moves the key from the options to the metadata, and reports whether the method is guarded.
+// withKey moves the key from the options to the metadata, and reports whether the call is guarded, and so safe to retry.
 func (r Retrier) withKey(ctx context.Context, method string, options []grpc.CallOption) (_ context.Context, rest []grpc.CallOption, guarded bool) {
 	service, _ := splitName(method)
 	guarded = slices.Contains(r.Guarded, method) || slices.Contains(r.Guarded, service)
@@ -85,11 +93,17 @@ func (r Retrier) withKey(ctx context.Context, method string, options []grpc.Call
 		}
 	}
 	if keys == nil {
-		return ctx, rest, guarded
+		return ctx, rest, guarded && !isBlank(outgoing[r.Header])
 	}
 	outgoing = outgoing.Copy()
 	outgoing[r.Header] = keys
-	return metadata.NewOutgoingContext(ctx, outgoing), rest, guarded
+	return metadata.NewOutgoingContext(ctx, outgoing), rest, guarded && !isBlank(keys)
+}
+
+// isBlank finds a key that the server counts as none, so that an optional policy would run every try.
+func isBlank(values []string) bool {
+	key, err := dedup.ParseKey(values)
+	return key == "" && err == nil
 }
 
 func (r Retrier) unary(ctx context.Context, method string, request, response any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
@@ -97,7 +111,7 @@ func (r Retrier) unary(ctx context.Context, method string, request, response any
 	for pacer := retry.NewPacer(ctx, r.Patience); ; {
 		var trailer metadata.MD
 		err := clientErrorOf(invoke(ctx, method, request, response, conn, append(slices.Clip(options), grpc.Trailer(&trailer))...))
-		if failure := message.Public(err); guarded && mayPass(failure) && pacer.Wait(ctx, failure.RetryAfter) {
+		if guarded && waitToRetry(ctx, pacer, err) {
 			continue
 		}
 		for _, option := range options {
@@ -109,24 +123,17 @@ func (r Retrier) unary(ctx context.Context, method string, request, response any
 	}
 }
 
-// mayPass counts an Unavailable with no reason as gRPC's own word for a broken connection.
-func mayPass(failure *message.Error) bool {
+// waitToRetry pauses before another try. It reports false at once if err is final, or if time has run out.
+func waitToRetry(ctx context.Context, pacer *retry.Pacer, err error) bool {
+	failure := message.Public(err)
+	return isPassingFailure(failure) && pacer.Wait(ctx, failure.RetryAfter)
+}
+
+// isPassingFailure counts an Unavailable with no reason as gRPC's own word for a broken connection.
+func isPassingFailure(failure *message.Error) bool {
 	return failure != nil && (failure.Reason == refusal.InFlight || failure.Reason == refusal.StoreUnavailable ||
 		(failure.Code == message.Unavailable && failure.Reason == ""))
 }
-
-func (r Retrier) stream(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	ctx, options, _ = r.withKey(ctx, method, options)
-	stream, err := open(ctx, desc, conn, method, options...)
-	if err != nil {
-		return nil, clientErrorOf(err)
-	}
-	return clientStream{stream}, nil
-}
-
-type clientStream struct{ grpc.ClientStream }
-
-func (s clientStream) RecvMsg(into any) error { return clientErrorOf(s.ClientStream.RecvMsg(into)) }
 
 // clientError is a status that is also a *message.Error.
 type clientError struct {
