@@ -46,7 +46,7 @@ func (b bookmark) setStart(ctx context.Context, to *link, stream jetstream.Strea
 	if b.Floor == 0 || !stream.Created.Equal(b.StreamCreated) || stream.Config.Retention == jetstream.WorkQueuePolicy {
 		return nil
 	}
-	intact, err := b.numbersHold(ctx, to, stream)
+	intact, err := b.floorIsIntact(ctx, to, stream)
 	switch {
 	case err != nil:
 		return fmt.Errorf("find where to resume: %w", err)
@@ -58,9 +58,9 @@ func (b bookmark) setStart(ctx context.Context, to *link, stream jetstream.Strea
 	return nil
 }
 
-// numbersHold reports whether the floor is still among the messages that the
+// floorIsIntact reports whether the floor is still among the messages that the
 // bookmark saw. A stream that lost its tail, in a crash or a restore, gives their numbers to new ones.
-func (b bookmark) numbersHold(ctx context.Context, to *link, stream jetstream.StreamInfo) (bool, error) {
+func (b bookmark) floorIsIntact(ctx context.Context, to *link, stream jetstream.StreamInfo) (bool, error) {
 	if b.At.IsZero() { // a server before 2.10 tells no time
 		return b.Floor <= stream.State.LastSeq, nil
 	}
@@ -103,9 +103,11 @@ func (k *bookmarkKeeper) load(ctx context.Context) (bookmark, error) {
 	if k.store == nil {
 		return k.latest, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, k.timeout)
-	defer cancel()
-	encoded, err := k.store.Bookmark(ctx, k.name)
+	var encoded []byte
+	err := k.call(ctx, func(ctx context.Context) (err error) {
+		encoded, err = k.store.Bookmark(ctx, k.name)
+		return err
+	})
 	if err != nil && !errors.Is(err, durability.ErrNeedsMigration) {
 		return bookmark{}, fmt.Errorf("read from the store where the consumer was: %w", err)
 	}
@@ -132,14 +134,24 @@ func (k *bookmarkKeeper) save(ctx context.Context, mark bookmark) {
 	if k.store == nil || bytes.Equal(toJSON(timeless), k.saved) {
 		return
 	}
-	limited, cancel := context.WithTimeout(ctx, k.timeout)
-	defer cancel()
-	err := k.store.SaveBookmark(limited, k.name, toJSON(mark))
+	err := k.call(ctx, func(ctx context.Context) error { return k.store.SaveBookmark(ctx, k.name, toJSON(mark)) })
 	if err == nil {
 		k.saved = toJSON(timeless)
 	}
-	wasWell := k.condition.Set(err)
-	if err != nil && wasWell && ctx.Err() == nil && !errors.Is(err, durability.ErrNeedsMigration) {
+	firstFailure := k.condition.Set(err)
+	if err != nil && firstFailure && ctx.Err() == nil && !errors.Is(err, durability.ErrNeedsMigration) {
 		k.log.Warn("a consumer's position cannot be saved, and will be tried again", "error", err)
 	}
+}
+
+// call bounds a call of the store, and survives a panic in the user's decorator.
+func (k *bookmarkKeeper) call(ctx context.Context, operation func(context.Context) error) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, k.timeout)
+	defer cancel()
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("panic: %v", value)
+		}
+	}()
+	return operation(ctx)
 }

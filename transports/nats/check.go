@@ -111,7 +111,7 @@ func (l *listener) check(found findings) manifest.Operation {
 		l.messageName = nameOf(l.messageType)
 	}
 	for _, subject := range orEverySubject(l.subjects) {
-		l.naming = l.naming.with(naming{{Subject: subject, Name: l.messageName}})
+		l.naming = l.naming.with(naming{{Subject: subject, Name: l.messageName, Trusted: l.trusted}})
 	}
 	l.bookmarks = newBookmarkKeeper(l)
 	if l.messageType == nil {
@@ -133,7 +133,8 @@ func (r *responder) check(found findings) manifest.Operation {
 		return manifest.Operation{}
 	}
 	r.messageName = nameOf(r.messageType)
-	r.edge = &forward.Edge{Name: r.subject, Log: r.transport.host.Log, NeedsCaller: target.Rules().Kind == dedup.KindIdempotent && !r.anonymous}
+	r.edge = &forward.Edge{Name: r.subject, Log: r.transport.host.Log, Target: target}
+	r.edge.NeedsCaller = r.edge.Replays() && !r.anonymous
 	found.addIf(r.edge.NeedsCaller && !r.trusted,
 		"its handler replays stored replies, so callers must be told apart: add gulonats.Trusted(), or gulonats.Anonymous() if they may share replies")
 	return target.Describe(manifest.KindNATS, r.subject, dedup.Rules{}, target.Rules().Header)

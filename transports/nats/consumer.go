@@ -36,7 +36,7 @@ func (l *listener) bind(ctx context.Context, to *link) error {
 	// The stream is read first, so that a position is never paired with a stream that was made after it.
 	stream, err := api[jetstream.StreamInfo](ctx, to, "STREAM.INFO."+l.Endpoint, nil)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		l.transport.streams.doubt()
+		l.transport.streams.checkSoon()
 		return fmt.Errorf("the stream does not exist: create it, or list it in Options.Streams: %w", err)
 	}
 	if err != nil {
@@ -45,7 +45,7 @@ func (l *listener) bind(ctx context.Context, to *link) error {
 	first := l.view == nil
 	var view *consumerView
 	err = converge(ctx, func() (wrote bool, err error) {
-		view, err = l.look(ctx, to)
+		view, err = l.readConsumer(ctx, to)
 		switch {
 		case l.existing:
 			return false, err
@@ -58,7 +58,7 @@ func (l *listener) bind(ctx context.Context, to *link) error {
 		case err != nil:
 			return false, err
 		default:
-			return l.addTo(ctx, to, view)
+			return l.widen(ctx, to, view)
 		}
 	})
 	if err != nil {
@@ -83,7 +83,7 @@ func (l *listener) bind(ctx context.Context, to *link) error {
 	return nil
 }
 
-func (l *listener) look(ctx context.Context, to *link) (*consumerView, error) {
+func (l *listener) readConsumer(ctx context.Context, to *link) (*consumerView, error) {
 	return askAboutConsumer(ctx, to, "CONSUMER.INFO."+l.Endpoint+"."+l.Group, nil)
 }
 
@@ -99,8 +99,8 @@ func askAboutConsumer(ctx context.Context, to *link, operation string, request j
 	return view, err
 }
 
-// write sends a whole configuration. action is "create" or "update".
-func (l *listener) write(ctx context.Context, to *link, action string, config settings) (*consumerView, error) {
+// writeConsumer sends a whole configuration. action is "create" or "update".
+func (l *listener) writeConsumer(ctx context.Context, to *link, action string, config settings) (*consumerView, error) {
 	operation := "CONSUMER.CREATE." + l.Endpoint + "." + l.Group
 	if filter := setting[string](config, "filter_subject"); filter != "" { // the form that permissions can restrict
 		operation += "." + filter
@@ -128,11 +128,11 @@ func (l *listener) create(ctx context.Context, to *link, stream jetstream.Stream
 	if len(mark.Filters) > 0 {
 		l.Host.Log.Warn("a consumer has vanished, and is being created again", "listener", l.Name(), "deliver_policy", setting[string](config, "deliver_policy"))
 	}
-	return l.write(ctx, to, "create", config)
+	return l.writeConsumer(ctx, to, "create", config)
 }
 
-// addTo widens the consumer, and keeps every setting that the listener was not given.
-func (l *listener) addTo(ctx context.Context, to *link, view *consumerView) (wrote bool, err error) {
+// widen keeps every setting that the listener was not given.
+func (l *listener) widen(ctx context.Context, to *link, view *consumerView) (wrote bool, err error) {
 	config := maps.Clone(view.settings)
 	if filters := union(view.filters(), orEverySubject(l.subjects)); !slices.Equal(filters, view.filters()) {
 		setFilters(config, filters)
@@ -152,7 +152,7 @@ func (l *listener) addTo(ctx context.Context, to *link, view *consumerView) (wro
 		l.ackWaitApplied = true
 		return false, nil
 	}
-	_, err = l.write(ctx, to, "update", config)
+	_, err = l.writeConsumer(ctx, to, "update", config)
 	l.ackWaitApplied = l.ackWaitApplied || err == nil
 	return true, err
 }

@@ -12,6 +12,7 @@ import (
 
 // Module gives the application's bus a *Transport with the endpoints of every
 // [Endpoints]. If options name no server, it uses the container's *nats.Conn, or else natsserver.Module's server.
+// With none of these, the application fails to start.
 func Module(options Options) fx.Option {
 	return fx.Options(
 		fx.Supply(options),
@@ -23,6 +24,7 @@ func Module(options Options) fx.Option {
 }
 
 // Endpoints adds endpoints to [Module]'s transport. Any number of modules may do so.
+// Without Module, the application fails to start.
 func Endpoints(endpoints ...Endpoint) fx.Option {
 	return fx.Options(
 		fx.Provide(fx.Annotated{Group: "gulo.nats.endpoints", Target: func() []Endpoint { return endpoints }}),
@@ -39,7 +41,8 @@ type provided struct {
 
 func provide(b *bus.Bus, options Options, found provided) *Transport {
 	if options.URL == "" && options.Conn == nil && options.InProcess == nil {
-		if options.Conn = found.Conn; found.Conn == nil {
+		options.Conn = found.Conn
+		if found.Conn == nil {
 			options.InProcess = found.InProcess
 		}
 	}

@@ -38,7 +38,7 @@ type listener struct {
 	view           *consumerView
 	boundAt        time.Time
 	ackWaitApplied bool
-	// lastAcknowledged is the subject of the last acknowledgement since the position was saved.
+	// lastAcknowledged is the subject of the last acknowledgement, until the position is next read.
 	lastAcknowledged string
 }
 
@@ -60,7 +60,6 @@ func (l *listener) Fetch(ctx context.Context) (broker.Batch, error) {
 		if err != nil {
 			return nil, err
 		}
-		l.lastAcknowledged = ""
 	}
 	deliveries, err := l.pull(ctx, to, pullRequest{Batch: 1, Expires: min(max(l.untilNextBind(), backlogWait), idleWait)})
 	if len(deliveries) == 0 {
@@ -95,19 +94,21 @@ func (l *listener) untilNextBind() time.Duration {
 
 // awaitAcknowledgements repeats the last one as a request, so that the position read next includes them all.
 func (l *listener) awaitAcknowledgements(ctx context.Context, to *link) {
-	if l.lastAcknowledged == "" || l.existing || to.down() != nil {
+	subject := l.lastAcknowledged
+	l.lastAcknowledged = "" // much later, it could name a message of another stream
+	if subject == "" || l.existing || to.down() != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, bookmarkInterval)
 	defer cancel()
-	_, _ = to.conn.RequestWithContext(ctx, l.lastAcknowledged, acknowledged) // at worst the position lags
+	_, _ = to.conn.RequestWithContext(ctx, subject, acknowledged) // at worst the position lags
 }
 
 func (l *listener) saveLastPosition(ctx context.Context, to *link) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second) // a stop does not wait long for it
 	defer cancel()
 	l.awaitAcknowledgements(ctx, to)
-	view, err := l.look(ctx, to)
+	view, err := l.readConsumer(ctx, to)
 	if err == nil && view.Created.Equal(l.view.Created) { // the same consumer, and so the same stream
 		l.bookmarks.save(ctx, bookmarkOf(l.bookmarks.latest.StreamCreated, view))
 	}
@@ -115,7 +116,7 @@ func (l *listener) saveLastPosition(ctx context.Context, to *link) {
 
 // readAll looks at the consumer afresh wherever a build that has just started could change a message's type.
 func (l *listener) readAll(to *link, deliveries []*nats.Msg) ([]broker.Message, error) {
-	messages, rules, fresh := make([]broker.Message, len(deliveries)), l.view.naming, false
+	messages, fresh := make([]broker.Message, len(deliveries)), false
 	for i, delivery := range deliveries {
 		place, err := delivery.Metadata()
 		if err != nil {
@@ -123,21 +124,20 @@ func (l *listener) readAll(to *link, deliveries []*nats.Msg) ([]broker.Message, 
 		}
 		headers := broker.ReadHeaders(broker.Header(delivery.Header))
 		named := headers.One(broker.HeaderName)
-		expected := rules.expect(l.naming, delivery.Subject, named)
-		refused := (named == "") == (expected == "")
-		// A build that starts waits out settleTime after its update, so a younger view is as good as new.
-		if !fresh && (refused || (named == "" && time.Since(l.view.seenAt) > settleTime)) {
-			view, err := l.look(l.Host.Finishing, to)
+		expected, taken := l.view.naming.expect(l.naming, delivery.Subject, named)
+		// A build that starts waits out overwriteWindow after its update, so a younger view is as good as new.
+		if !fresh && (!taken || (named == "" && time.Since(l.view.seenAt) > overwriteWindow)) {
+			view, err := l.readConsumer(l.Host.Finishing, to)
 			if err != nil {
 				return nil, err
 			}
-			rules, fresh = view.naming, true
+			fresh = true
 			l.view.naming, l.view.seenAt = view.naming, view.seenAt
-			expected = rules.expect(l.naming, delivery.Subject, named)
+			expected, _ = l.view.naming.expect(l.naming, delivery.Subject, named)
 		}
 		messages[i] = broker.Message{
 			Headers: headers, Body: delivery.Data, Destination: delivery.Subject,
-			Expected: broker.Expectation{Name: expected, Trusted: l.trusted},
+			Expected: expected,
 			// The time tells it from the same place in an earlier stream of this name.
 			FallbackID:     fmt.Sprintf("%d-%d@%s", place.Sequence.Stream, place.Timestamp.UnixNano(), place.Stream),
 			FallbackSentAt: place.Timestamp,

@@ -3,8 +3,15 @@ package gulonats_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
 	"testing"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
@@ -16,6 +23,7 @@ import (
 	"github.com/gulobus/gulo/handlers"
 	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
+	"github.com/gulobus/gulo/telemetry"
 	gulonats "github.com/gulobus/gulo/transports/nats"
 	"github.com/gulobus/gulo/transports/nats/natsserver"
 )
@@ -36,42 +44,91 @@ type stray job
 
 func (stray) MessageName() string { return "jobs.stray" }
 
-// broker is a server on a loopback port with the stream JOBS, and a plain client of it.
-type broker struct {
+// testServer is a server on a loopback port with the stream JOBS, and a plain client of it.
+type testServer struct {
 	*natsserver.Server
+	url  string
 	t    *testing.T
 	conn *nats.Conn
 	js   jetstream.JetStream
 }
 
-func newBroker(t *testing.T) *broker {
+func newServer(t *testing.T) *testServer {
 	t.Parallel()
-	return newSharedBroker(t)
+	return newSharedServer(t)
 }
 
-func newSharedBroker(t *testing.T) *broker {
+func newSharedServer(t *testing.T) *testServer {
 	server := natsserver.New(natsserver.Options{Listen: true, Dir: t.TempDir(), DisableSync: true, MaxPayload: 64 << 10})
 	require.NoError(t, server.Start(t.Context()))
 	t.Cleanup(func() { assert.NoError(t, server.Stop(context.Background())) })
-	conn, err := nats.Connect(server.URL(), nats.MaxReconnects(-1))
+	n := connectTo(t, server.URL())
+	n.Server = server
+	return n
+}
+
+// newConfiguredServer starts a server from a configuration, which reload replaces.
+func newConfiguredServer(t *testing.T, config string) (_ *testServer, reload func(config string)) {
+	t.Parallel()
+	dir := t.TempDir()
+	path := filepath.Join(dir, "nats.conf")
+	write := func(config string) {
+		require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, "listen: \"127.0.0.1:-1\"\njetstream { store_dir: %q }\n%s", dir, config), 0o600))
+	}
+	write(config)
+	options, err := server.ProcessConfigFile(path)
+	require.NoError(t, err)
+	options.NoSigs = true
+	running, err := server.NewServer(options)
+	require.NoError(t, err)
+	running.Start()
+	t.Cleanup(func() {
+		running.Shutdown()
+		running.WaitForShutdown()
+	})
+	require.True(t, running.ReadyForConnections(testbus.Patience))
+	return connectTo(t, running.ClientURL()), func(config string) {
+		write(config)
+		require.NoError(t, running.Reload())
+	}
+}
+
+func connectTo(t *testing.T, url string) *testServer {
+	conn, err := nats.Connect(url, nats.MaxReconnects(-1))
 	require.NoError(t, err)
 	t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn)
 	require.NoError(t, err)
-	return &broker{server, t, conn, js}
+	return &testServer{url: url, t: t, conn: conn, js: js}
 }
 
-func (n *broker) join(options bus.Options, set handlers.Set, endpoints ...gulonats.Endpoint) *bus.Bus {
-	b := testbus.New(n.t, options)
-	b.Register(set...)
-	gulonats.New(b, gulonats.Options{URL: n.URL(), Streams: []jetstream.StreamConfig{{Name: "JOBS", Subjects: []string{"jobs.>"}}}}, endpoints...)
+var jobsStream = jetstream.StreamConfig{Name: "JOBS", Subjects: []string{"jobs.>"}}
+
+// join starts a bus that lists the stream JOBS.
+func (n *testServer) join(options bus.Options, set handlers.Set, endpoints ...gulonats.Endpoint) *bus.Bus {
+	return n.joinWith(jobsStream, options, set, endpoints...)
+}
+
+func (n *testServer) joinWith(stream jetstream.StreamConfig, options bus.Options, set handlers.Set, endpoints ...gulonats.Endpoint) *bus.Bus {
+	b := n.build(stream, options, set, endpoints...)
 	require.NoError(n.t, b.Start(n.t.Context()))
 	return b
 }
 
+func (n *testServer) build(stream jetstream.StreamConfig, options bus.Options, set handlers.Set, endpoints ...gulonats.Endpoint) *bus.Bus {
+	b := testbus.New(n.t, options)
+	b.Register(set...)
+	gulonats.New(b, gulonats.Options{URL: n.url, Streams: []jetstream.StreamConfig{stream}}, endpoints...)
+	return b
+}
+
 // publish sends as a program in another language would. headers are names and values.
-func (n *broker) publish(body string, headers ...string) {
-	msg := &nats.Msg{Subject: "jobs.run", Data: []byte(body), Header: nats.Header{}}
+func (n *testServer) publish(body string, headers ...string) {
+	n.publishTo("jobs.run", body, headers...)
+}
+
+func (n *testServer) publishTo(subject, body string, headers ...string) {
+	msg := &nats.Msg{Subject: subject, Data: []byte(body), Header: nats.Header{}}
 	for i := 0; i < len(headers); i += 2 {
 		msg.Header.Add(headers[i], headers[i+1])
 	}
@@ -79,18 +136,28 @@ func (n *broker) publish(body string, headers ...string) {
 	require.NoError(n.t, err)
 }
 
-func (n *broker) consumer() *jetstream.ConsumerInfo {
+func (n *testServer) consumer() *jetstream.ConsumerInfo {
 	consumer, err := n.js.Consumer(n.t.Context(), "JOBS", "workers")
 	require.NoError(n.t, err)
 	return consumer.CachedInfo()
 }
 
-// drained waits until every message is acknowledged, and then handled or dead.
-func (n *broker) drained(store durability.Store) {
+func (n *testServer) stream() jetstream.StreamConfig {
+	stream, err := n.js.Stream(n.t.Context(), "JOBS")
+	require.NoError(n.t, err)
+	return stream.CachedInfo().Config
+}
+
+func (n *testServer) acknowledged() {
 	testbus.Eventually(n.t, "all is acknowledged", func() bool {
 		info := n.consumer()
 		return info.NumPending == 0 && info.NumAckPending == 0
 	})
+}
+
+// drained waits until every message is acknowledged, and then handled or dead.
+func (n *testServer) drained(store durability.Store) {
+	n.acknowledged()
 	idle(n.t, store)
 }
 
@@ -131,6 +198,33 @@ func record[M job | finished](s seen) func(context.Context, M) error {
 		s <- envelope
 		return nil
 	}
+}
+
+// logs collects what a bus logs.
+type logs struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logs) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(line)
+}
+
+func (l *logs) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+func (l *logs) telemetry() telemetry.Options {
+	return telemetry.Options{Logger: slog.New(slog.NewTextHandler(l, nil))}
+}
+
+func (l *logs) await(t *testing.T, text string) {
+	t.Helper()
+	testbus.Eventually(t, "the log says: "+text, func() bool { return strings.Contains(l.String(), text) })
 }
 
 var (

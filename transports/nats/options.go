@@ -8,13 +8,15 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// Options configures a transport. Exactly one of URL, Conn and InProcess says where the server is.
+// Options configures a transport. Exactly one of URL, Conn and InProcess says
+// where the server is, or the bus's Start fails. The rest have defaults.
 type Options struct {
 	// URL is a server's address, or several with commas between them. The
 	// transport connects at Start, reconnects for ever, and closes at Stop.
 	URL string
 	// Conn is the user's own connection, which the transport never closes. Give
-	// it nats.MaxReconnects(-1), or a long outage ends it for good.
+	// it nats.MaxReconnects(-1), or a long outage ends it for good. Set its error
+	// handler before the bus starts: the transport learns of missing permissions there.
 	Conn *nats.Conn
 	// InProcess is an embedded server, such as a *natsserver.Server.
 	InProcess nats.InProcessConnProvider
@@ -23,7 +25,9 @@ type Options struct {
 	// nats.RetryOnFailedConnect(true) it succeeds, and the bus is not ready until the server is there.
 	ConnectOptions []nats.Option
 
-	// Streams are created or updated at Start, and created again if they vanish.
+	// Streams are created at Start, and again if they vanish. One that exists gains
+	// the subjects and settings given here, but is never narrowed: a lower limit is
+	// only logged, since it may come from an old build.
 	// Leave out a stream that is managed elsewhere.
 	Streams []jetstream.StreamConfig
 

@@ -128,7 +128,7 @@ func (r *relay) classify(ctx context.Context, l *link, err error) error {
 	case l.down() != nil || t.host.Accepting.Err() != nil:
 		return outage(err)
 	case t.streams.covering(r.subject) != "":
-		t.streams.doubt()
+		t.streams.checkSoon()
 		return outage(err)
 	}
 	// Silence is the same from a stream that is electing a leader and from none at all.

@@ -2,11 +2,17 @@ package gulonats_test
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
+	"runtime"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/baggage"
 	"go.uber.org/fx"
 
 	"github.com/gulobus/gulo/bus"
@@ -18,7 +24,7 @@ import (
 )
 
 func TestARemoteInvokeKeepsItsKeyItsReplyAndItsRefusals(t *testing.T) {
-	n, script := newBroker(t), testbus.NewScript()
+	n, script := newServer(t), testbus.NewScript()
 	caller := n.join(bus.Options{}, nil, gulonats.Remote[job]("rpc.run"))
 	ctx := message.WithCaller(t.Context(), message.Caller{ID: "ann"})
 	call := func(step string, options ...bus.InvokeOption) (string, error) {
@@ -54,6 +60,110 @@ func TestARemoteInvokeKeepsItsKeyItsReplyAndItsRefusals(t *testing.T) {
 	_, err = call("changed", bus.Key("k"))
 	require.ErrorIs(t, err, dedup.ErrKeyReused)
 	assert.Equal(t, message.Unauthenticated, message.Public(caller.Execute(t.Context(), job{"wait"}, bus.Key("k"))).Code)
+}
+
+func TestACallerWithOnlyATenantIsACallerAsOnHTTP(t *testing.T) {
+	n := newServer(t)
+	var runs atomic.Int32
+	n.join(bus.Options{}, handlers.Set{handlers.Request(func(context.Context, job) (int32, error) { return runs.Add(1), nil },
+		handlers.Dedup(dedup.Idempotent()))}, gulonats.Serve[job]("rpc.run", gulonats.Trusted()))
+	caller := n.join(bus.Options{}, nil, gulonats.Remote[job]("rpc.run"))
+	var replies []int32
+	for _, tenant := range []string{"acme", "other", "acme"} {
+		reply, err := bus.Invoke[int32](message.WithCaller(t.Context(), message.Caller{Tenant: tenant}), caller, job{}, bus.Key("k"))
+		require.NoError(t, err)
+		replies = append(replies, reply)
+	}
+	assert.Equal(t, []int32{1, 2, 1}, replies)
+}
+
+// The bus makes the identity, so a key that was stored by any way in is found by NATS.
+func TestARequestHasTheIdentityOfALocalCallByTheSameCaller(t *testing.T) {
+	n := newServer(t)
+	var runs atomic.Int32
+	serving := n.join(bus.Options{}, handlers.Set{handlers.Request(func(context.Context, job) (int32, error) { return runs.Add(1), nil },
+		handlers.Dedup(dedup.Idempotent()))}, gulonats.Serve[job]("rpc.run", gulonats.Trusted(), gulonats.Anonymous()))
+	calling := n.join(bus.Options{}, nil, gulonats.Remote[job]("rpc.run"))
+	for i, caller := range []message.Caller{{}, {ID: "a"}, {Tenant: "a"}, {ID: "a", Tenant: "a"}} {
+		for _, b := range []*bus.Bus{serving, calling} {
+			reply, err := bus.Invoke[int32](message.WithCaller(t.Context(), caller), b, job{}, bus.Key("k"))
+			require.NoError(t, err)
+			assert.EqualValues(t, i+1, reply, caller)
+		}
+	}
+}
+
+func TestARepeatIsAuthorizedBeforeItIsReplayed(t *testing.T) {
+	n := newServer(t)
+	var revoked atomic.Bool
+	n.join(bus.Options{}, handlers.Set{handlers.Request(func(context.Context, job) (string, error) { return "private", nil },
+		handlers.Dedup(dedup.Idempotent()),
+		handlers.Authorize(func(context.Context, job) error {
+			if revoked.Load() {
+				return errors.New("revoked")
+			}
+			return nil
+		}))}, gulonats.Serve[job]("rpc.run", gulonats.Anonymous()))
+	caller := n.join(bus.Options{}, nil, gulonats.Remote[job]("rpc.run"))
+	require.NoError(t, caller.Execute(t.Context(), job{}, bus.Key("k")))
+	revoked.Store(true)
+	assert.Equal(t, message.PermissionDenied, message.Public(caller.Execute(t.Context(), job{}, bus.Key("k"))).Code)
+}
+
+// touchy is a message whose own decoder can panic.
+type touchy struct{ Name string }
+
+func (touchy) MessageName() string { return "jobs.touchy" }
+
+func (m *touchy) UnmarshalJSON(body []byte) error {
+	if strings.Contains(string(body), "decoder") {
+		panic("secret of the decoder")
+	}
+	return json.Unmarshal(body, (*struct{ Name string })(m))
+}
+
+func TestAFailuresCauseIsLoggedOnceAndNeverSent(t *testing.T) {
+	n, log := newServer(t), &logs{}
+	n.join(bus.Options{Telemetry: log.telemetry()}, handlers.Set{handlers.Command(func(_ context.Context, m touchy) error {
+		switch m.Name {
+		case "coded":
+			return &message.Error{Code: message.Unavailable, Text: "try later", Cause: errors.New("secret of the coded")}
+		case "plain":
+			return errors.New("secret of the plain")
+		case "handler":
+			panic("secret of the handler")
+		case "goexit":
+			runtime.Goexit()
+		}
+		return nil
+	})}, gulonats.Serve[touchy]("rpc.run"))
+	caller := n.join(bus.Options{}, nil, gulonats.Remote[touchy]("rpc.run"))
+
+	for _, name := range []string{"coded", "plain", "decoder"} {
+		err := caller.Execute(t.Context(), touchy{name})
+		require.Error(t, err, name)
+		assert.NotContains(t, err.Error(), "secret", name)
+		assert.Equal(t, 1, strings.Count(log.String(), "secret of the "+name), name)
+	}
+	assert.Equal(t, message.Internal, message.Public(caller.Execute(t.Context(), touchy{"goexit"})).Code)
+	assert.NoError(t, caller.Execute(t.Context(), touchy{}))
+}
+
+func TestBaggageReachesServedAndQueuedHandlers(t *testing.T) {
+	n, plans := newServer(t), make(chan string, 2)
+	n.join(bus.Options{}, handlers.Set{handlers.Command(func(ctx context.Context, _ job) error {
+		plans <- baggage.FromContext(ctx).Member("plan").Value()
+		return nil
+	})}, gulonats.Serve[job]("rpc.run"), listenForJobs)
+	caller := n.join(bus.Options{}, nil, gulonats.Remote[job]("rpc.run"), gulonats.Route[job]("jobs.run"))
+	members, err := baggage.Parse("plan=gold%20plus")
+	require.NoError(t, err)
+	ctx := baggage.ContextWithBaggage(t.Context(), members)
+
+	require.NoError(t, caller.Execute(ctx, job{}))
+	assert.Equal(t, "gold plus", testbus.Receive(t, plans))
+	require.NoError(t, caller.Send(ctx, job{}))
+	assert.Equal(t, "gold plus", testbus.Receive(t, plans))
 }
 
 func TestStartUpNamesEveryProblem(t *testing.T) {

@@ -18,8 +18,8 @@ func setting[T any](s settings, name string) (value T) {
 	return value
 }
 
-// settleTime is how long an update must stand before it is believed.
-const settleTime = 250 * time.Millisecond
+// overwriteWindow is how long an update must stand before it is believed.
+const overwriteWindow = 250 * time.Millisecond
 
 // converge repeats a step, which reads a configuration and adds to it, until it
 // finds nothing to add. JetStream has no conditional update, so an instance
@@ -33,7 +33,7 @@ func converge(ctx context.Context, step func() (wrote bool, err error)) error {
 		if err != nil || !wrote {
 			return err
 		}
-		if !pause.For(ctx, settleTime+2*time.Since(began)) {
+		if !pause.For(ctx, overwriteWindow+2*time.Since(began)) {
 			return ctx.Err()
 		}
 	}

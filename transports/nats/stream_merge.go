@@ -70,7 +70,7 @@ func (c *streamChange) addSettings(config jetstream.StreamConfig) {
 		default:
 			if mayChange(name, c.settings, given) {
 				c.set(name, value)
-			} else if !holds(current, value) {
+			} else if !includes(current, value) {
 				c.leave("%s is %s, and the options give %s", name, current, value)
 			}
 		}
@@ -108,7 +108,7 @@ func (c *streamChange) addSources(given []settings) {
 		case !slices.ContainsFunc(before, sameName):
 			sources = append(sources, source)
 			c.set("sources", toJSON(sources))
-		case !slices.ContainsFunc(before, func(other settings) bool { return holds(toJSON(other), toJSON(source)) }):
+		case !slices.ContainsFunc(before, func(other settings) bool { return includes(toJSON(other), toJSON(source)) }):
 			c.leave("its source %s differs from the one in the options", name)
 		}
 	}
@@ -123,8 +123,8 @@ func givenSettings(config jetstream.StreamConfig) settings {
 	return given
 }
 
-// holds is sameJSON, but lets the server add members to an object.
-func holds(current, given json.RawMessage) bool {
+// includes is sameJSON, but lets the server add members to an object.
+func includes(current, given json.RawMessage) bool {
 	var has, wants settings
 	err := json.Unmarshal(given, &wants)
 	if err != nil {
@@ -132,7 +132,7 @@ func holds(current, given json.RawMessage) bool {
 	}
 	_ = json.Unmarshal(current, &has)
 	for name, value := range wants {
-		if !holds(has[name], value) {
+		if !includes(has[name], value) {
 			return false
 		}
 	}

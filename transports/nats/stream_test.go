@@ -23,7 +23,7 @@ import (
 )
 
 func TestAnEnvelopeCrossesWholeAndOnlyATrustedListenerBelievesItsCaller(t *testing.T) {
-	n, trusting, wary := newBroker(t), newSeen(), newSeen()
+	n, trusting, wary := newServer(t), newSeen(), newSeen()
 	n.join(bus.Options{}, handlers.Set{handlers.Command(record[job](trusting))}, gulonats.Listen("JOBS", "trusting", gulonats.Trusted()))
 	n.join(bus.Options{}, handlers.Set{handlers.Command(record[job](wary))}, gulonats.Listen("JOBS", "wary"))
 	sender := n.join(bus.Options{}, nil, gulonats.Route[job]("jobs.run"))
@@ -41,10 +41,13 @@ func TestAnEnvelopeCrossesWholeAndOnlyATrustedListenerBelievesItsCaller(t *testi
 
 func TestARedeliveryHasOneEffectForEachSubscriberWithoutDeduplication(t *testing.T) {
 	testbus.EachStore(t, func(t *testing.T, store durability.Store) {
-		n, first, second := newSharedBroker(t), newSeen(), newSeen()
+		n, first, second := newSharedServer(t), newSeen(), newSeen()
 		_, err := n.js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "JOBS", Subjects: []string{"jobs.>"}})
 		require.NoError(t, err)
-		for range 2 { // a new consumer is given the whole stream again
+		for range 2 {
+			// A consumer that someone else makes is given the whole stream again.
+			_, err = n.js.CreateConsumer(t.Context(), "JOBS", jetstream.ConsumerConfig{Durable: "workers"})
+			require.NoError(t, err)
 			b := bus.New(bus.Options{Store: store, Telemetry: testbus.Quiet})
 			b.Register(handlers.Event("first", record[finished](first)), handlers.Event("second", record[finished](second)))
 			gulonats.New(b, gulonats.Options{Conn: n.conn}, gulonats.Listen("JOBS", "workers", gulonats.As[finished]()), gulonats.Route[finished]("jobs.run"))
@@ -63,7 +66,7 @@ func TestARedeliveryHasOneEffectForEachSubscriberWithoutDeduplication(t *testing
 }
 
 func TestForeignKeysAreReadInAnyLetterCase(t *testing.T) {
-	n, store, handled := newBroker(t), testbus.SQLite(t), newSeen()
+	n, store, handled := newServer(t), testbus.SQLite(t), newSeen()
 	n.join(bus.Options{Store: store}, handlers.Set{handlers.Command(record[job](handled), handlers.Dedup(dedup.Deduplicated()))}, listenForJobs)
 	for _, name := range []string{"Idempotency-Key", "idempotency-key", "IDEMPOTENCY-KEY", "deduplication-id"} {
 		n.publish(`{}`, name, "k")
@@ -79,7 +82,7 @@ func TestForeignKeysAreReadInAnyLetterCase(t *testing.T) {
 
 func TestBadMessagesBecomeWholeDeadLettersAndTheGoodOneRuns(t *testing.T) {
 	testbus.EachStore(t, func(t *testing.T, store durability.Store) {
-		n, handled := newSharedBroker(t), newSeen()
+		n, handled := newSharedServer(t), newSeen()
 		n.join(bus.Options{Store: store, Retry: twoAttempts}, handlers.Set{handlers.Command(record[job](handled))}, gulonats.Listen("JOBS", "workers"))
 		bodies := map[string]string{"MALFORMED_MESSAGE": "\x00\xffgarbage", "UNKNOWN_MESSAGE": `{"a":1}`, "ATTEMPTS_EXHAUSTED": `{"name":"broken"}`, "UNSUPPORTED_VERSION": `{}`}
 		n.publish(bodies["MALFORMED_MESSAGE"], "Gulo-Name", "jobs.run")
@@ -97,7 +100,7 @@ func TestBadMessagesBecomeWholeDeadLettersAndTheGoodOneRuns(t *testing.T) {
 }
 
 func TestSlowHandlersCauseNoRedeliveryAndBothInstancesWork(t *testing.T) {
-	n := newBroker(t)
+	n := newServer(t)
 	store, _ := testbus.Postgres(t)
 	var runs [2]atomic.Int32
 	for i := range runs {
@@ -117,7 +120,7 @@ func TestSlowHandlersCauseNoRedeliveryAndBothInstancesWork(t *testing.T) {
 }
 
 func TestNothingIsAcknowledgedWhileTheStoreIsAway(t *testing.T) {
-	n, handled := newBroker(t), newSeen()
+	n, handled := newServer(t), newSeen()
 	store, proxy := testbus.Postgres(t)
 	n.join(bus.Options{Store: store, Retry: twoAttempts}, handlers.Set{handlers.Command(record[job](handled))},
 		gulonats.Listen("JOBS", "workers", gulonats.As[job](), gulonats.AckWait(time.Second)))
@@ -132,7 +135,7 @@ func TestNothingIsAcknowledgedWhileTheStoreIsAway(t *testing.T) {
 }
 
 func TestWorkResumesAfterAnOutageAndADeletedConsumer(t *testing.T) {
-	n, store, handled := newBroker(t), testbus.SQLite(t), newSeen()
+	n, store, handled := newServer(t), testbus.SQLite(t), newSeen()
 	b := n.join(bus.Options{Store: store, Retry: twoAttempts}, handlers.Set{handlers.Command(record[job](handled))}, listenForJobs, gulonats.Route[job]("jobs.run"))
 
 	require.NoError(t, n.Stop(t.Context()))
@@ -150,7 +153,7 @@ func TestWorkResumesAfterAnOutageAndADeletedConsumer(t *testing.T) {
 }
 
 func TestMessagesThatCannotLeaveHoldUpNoOthersAndArriveOnReplay(t *testing.T) {
-	n, store, handled := newBroker(t), testbus.SQLite(t), newSeen()
+	n, store, handled := newServer(t), testbus.SQLite(t), newSeen()
 	n.join(bus.Options{}, handlers.Set{handlers.Command(record[job](handled))}, listenForJobs)
 	b := n.join(bus.Options{Store: store, Retry: twoAttempts}, nil, gulonats.Route[job]("jobs.run"), gulonats.Route[stray]("elsewhere"))
 
@@ -178,7 +181,7 @@ func TestMessagesThatCannotLeaveHoldUpNoOthersAndArriveOnReplay(t *testing.T) {
 }
 
 func TestTwoEventsFromOneKeyedHandlerBothArriveInOrder(t *testing.T) {
-	n, handled := newBroker(t), newSeen()
+	n, handled := newServer(t), newSeen()
 	n.join(bus.Options{}, handlers.Set{handlers.Event("audit", record[finished](handled))}, gulonats.Listen("JOBS", "workers", gulonats.InOrder()))
 	var b *bus.Bus
 	b = n.join(bus.Options{}, handlers.Set{handlers.Command(func(ctx context.Context, _ job) error {
@@ -193,7 +196,7 @@ func TestTwoEventsFromOneKeyedHandlerBothArriveInOrder(t *testing.T) {
 }
 
 func TestAnExistingConsumerIsBoundAndNeverCreated(t *testing.T) {
-	n, handled := newBroker(t), newSeen()
+	n, handled := newServer(t), newSeen()
 	n.join(bus.Options{}, nil)
 	bind := func() error {
 		b := testbus.New(t, bus.Options{})

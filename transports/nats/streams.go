@@ -21,7 +21,7 @@ const checkInterval = 5 * time.Second
 // streamKeeper sees to it that the streams in the options exist, and take their subjects.
 type streamKeeper struct {
 	transport *Transport
-	doubts    chan struct{}
+	wake      chan struct{}
 	condition broker.Condition
 	// applied says that the options' settings were applied once. From then on
 	// only subjects are added, so that builds do not fight over a setting.
@@ -105,7 +105,7 @@ func (k *streamKeeper) keep(ctx context.Context) {
 	for ctx.Err() == nil {
 		if k.condition.Err() == nil {
 			select {
-			case <-k.doubts:
+			case <-k.wake:
 			case <-time.After(checkInterval):
 			case <-ctx.Done():
 				return
@@ -113,8 +113,8 @@ func (k *streamKeeper) keep(ctx context.Context) {
 		}
 		err := k.ensure(ctx, k.transport.link.Load())
 		if err != nil && ctx.Err() == nil {
-			wasWell := k.condition.Set(err)
-			if wasWell {
+			firstFailure := k.condition.Set(err)
+			if firstFailure {
 				k.transport.host.Log.Warn("the streams cannot be checked or created, and will be tried again", "error", err)
 			}
 		}
@@ -122,10 +122,10 @@ func (k *streamKeeper) keep(ctx context.Context) {
 	}
 }
 
-// doubt asks for a look at the streams soon.
-func (k *streamKeeper) doubt() {
+// checkSoon does not wait for the check.
+func (k *streamKeeper) checkSoon() {
 	select {
-	case k.doubts <- struct{}{}:
+	case k.wake <- struct{}{}:
 	default:
 	}
 }

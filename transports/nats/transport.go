@@ -53,7 +53,7 @@ type Transport struct {
 func New(b *bus.Bus, options Options, endpoints ...Endpoint) *Transport {
 	t := &Transport{options: options.withDefaults(), bus: port.Of(b), budget: broker.NewBudget()}
 	t.host = broker.NewHost("nats", t.bus.Observer())
-	t.streams = &streamKeeper{transport: t, doubts: make(chan struct{}, 1)}
+	t.streams = &streamKeeper{transport: t, wake: make(chan struct{}, 1)}
 	t.denials = newDenials(t.host.Log)
 	t.requests = make(chan struct{}, max(t.options.MaxRequests, 0))
 	for _, endpoint := range endpoints {

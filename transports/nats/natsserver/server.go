@@ -31,7 +31,7 @@ type Options struct {
 	MaxPayload int32
 }
 
-// Server is a nats.InProcessConnProvider, and safe for concurrent use.
+// Server is an embedded server, made by [New]. It is a nats.InProcessConnProvider, and safe for concurrent use.
 type Server struct {
 	options Options
 
@@ -48,6 +48,7 @@ func New(options Options) *Server {
 }
 
 // Start returns once the server takes connections. A stopped server can start again, on the same port.
+// It fails if the port is taken or Dir cannot be used, and then leaves nothing running.
 func (s *Server) Start(ctx context.Context) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -60,11 +61,13 @@ func (s *Server) Start(ctx context.Context) (err error) {
 		return errors.New("the NATS server has a Port, but does not listen: set Listen")
 	}
 	if s.options.Dir == "" {
-		if s.tempDir, err = os.MkdirTemp("", "gulo-nats-"); err != nil {
+		s.tempDir, err = os.MkdirTemp("", "gulo-nats-")
+		if err != nil {
 			return err
 		}
 	}
-	if err := s.launch(ctx); err != nil {
+	err = s.launch(ctx)
+	if err != nil {
 		return errors.Join(fmt.Errorf("start the NATS server: %w", err), s.shutDown())
 	}
 	return nil
@@ -85,7 +88,8 @@ func (s *Server) launch(ctx context.Context) (err error) {
 	s.running.Start()
 	for !s.running.ReadyForConnections(time.Millisecond) && ctx.Err() == nil {
 	}
-	if err := context.Cause(ctx); err != nil {
+	err = context.Cause(ctx)
+	if err != nil {
 		return err
 	}
 	if addr, ok := s.running.Addr().(*net.TCPAddr); ok {
