@@ -8,12 +8,18 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/ability"
 )
 
 // migratable is a store with a schema. Its Migrations writes nothing, and fails
-// if the schema is newer than this build.
+// if the schema says that this build is too old for it.
 type migratable interface {
 	Migrations(ctx context.Context) ([]durability.Migration, error)
+}
+
+// upgradable is a store that can be told to apply every migration, or fail.
+type upgradable interface {
+	Migrate(ctx context.Context, part durability.Part) error
 }
 
 // Migrations lists the steps of each part, from the store that keeps that part.
@@ -49,18 +55,27 @@ func (a *Admin) Migrate(ctx context.Context, parts ...durability.Part) error {
 func (a *Admin) migrate(ctx context.Context, part durability.Part) error {
 	switch {
 	case part == durability.Claims:
-		return a.claims.PrepareClaims(ctx)
+		return migrateWhole(ctx, a.claims, part, a.claims.PrepareClaims)
 	case part != durability.Envelopes:
 		return errors.New("there is no such part")
 	case a.store == nil:
 		return a.needEnvelopes(ctx)
 	default:
-		return a.store.PrepareEnvelopes(ctx)
+		return migrateWhole(ctx, a.store, part, a.store.PrepareEnvelopes)
 	}
 }
 
+// migrateWhole goes further than a start, which makes do with an earlier release's tables.
+func migrateWhole(ctx context.Context, store dedup.Store, part durability.Part, prepare func(context.Context) error) error {
+	err := prepare(ctx)
+	if schema, ok := ability.Find[upgradable](store); ok && err == nil {
+		return schema.Migrate(ctx, part)
+	}
+	return err
+}
+
 func migrationsOf(ctx context.Context, store dedup.Store, part durability.Part) ([]durability.Migration, error) {
-	schema, ok := store.(migratable)
+	schema, ok := ability.Find[migratable](store)
 	if !ok {
 		return nil, nil
 	}
@@ -71,24 +86,11 @@ func migrationsOf(ctx context.Context, store dedup.Store, part durability.Part) 
 	return slices.DeleteFunc(steps, func(step durability.Migration) bool { return step.Part != part }), nil
 }
 
-// needPart returns absent if none of the part's steps is applied, and another error if only some are.
+// needPart returns absent if the part's tables are missing. Those of an earlier release will do.
 func needPart(ctx context.Context, store dedup.Store, part durability.Part, absent error) error {
 	steps, err := migrationsOf(ctx, store, part)
-	if err != nil {
-		return err
-	}
-	pending := 0
-	for _, step := range steps {
-		if !step.Applied {
-			pending++
-		}
-	}
-	switch pending {
-	case 0:
-		return nil
-	case len(steps):
+	if err == nil && len(steps) > 0 && !steps[0].Applied {
 		return absent
-	default:
-		return fmt.Errorf("the %s tables lack %d of this build's migrations: run gulo migrate up, or use the service's version of Gulo", part, pending)
 	}
+	return err
 }

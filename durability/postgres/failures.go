@@ -11,13 +11,15 @@ import (
 
 // The SQLSTATE codes that the store acts on by name.
 const (
-	codeFenced           = "GU001" // raised by the seal
-	codeStalePlan        = "0A000"
-	codeUnknownStatement = "26000"
-	codeUniqueViolation  = "23505"
-	codeReadOnly         = "25006"
-	codeSerialization    = "40001"
-	codeLockNotAvailable = "55P03"
+	codeFenced                = "GU001" // raised by the seal
+	codeStalePlan             = "0A000"
+	codeUnknownStatement      = "26000"
+	codeUniqueViolation       = "23505"
+	codeReadOnly              = "25006"
+	codeSerialization         = "40001"
+	codeDeadlock              = "40P01"
+	codeInsufficientPrivilege = "42501"
+	codeLockNotAvailable      = "55P03"
 )
 
 // remedy is what to do about a database failure.

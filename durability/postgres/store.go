@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/migration"
 	"github.com/gulobus/gulo/internal/sqltx"
 	"github.com/gulobus/gulo/internal/text"
 )
@@ -40,8 +41,9 @@ type Options struct {
 	// Schema holds Gulo's tables, and is taken literally. The default is "gulo".
 	// Services that share a database need a schema each.
 	Schema string
-	// DisableMigrations stops the store from changing the schema. Start-up then
-	// fails unless [MigrationSQL] has been applied. By default the store migrates by itself.
+	// DisableMigrations stops the store from changing the schema: apply [MigrationSQL]
+	// yourself. Start-up fails if the tables are missing, and warns if they are
+	// those of an earlier release. By default the store migrates by itself.
 	DisableMigrations bool
 	// DisableListen turns off LISTEN and NOTIFY, as a pooler in transaction mode
 	// needs. Other instances' messages are then found by polling alone.
@@ -77,6 +79,8 @@ type Store struct {
 	standby              standbyCheck
 	sqlDB                sqltx.DB // behind SQLTx
 	tracesHandlers       bool     // whether pool has a tracer
+	versions             migration.Versions
+	upgrades             upgrades
 }
 
 var _ durability.Store = (*Store)(nil)
@@ -159,6 +163,7 @@ func (s *Store) Close(ctx context.Context) error {
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
+		s.upgrades.stop()
 		s.announcer.stop()
 		s.sqlDB.Close()
 		s.own.Close()

@@ -18,6 +18,7 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/migration"
 )
 
 const (
@@ -34,8 +35,9 @@ type Options struct {
 	// Path is the database file, taken literally. Its directory must exist, on a local disk.
 	Path string
 
-	// DisableMigrations stops the store from changing the schema. Start-up then
-	// fails unless [MigrationSQL] has been applied. By default the store migrates by itself.
+	// DisableMigrations stops the store from changing the schema: apply [MigrationSQL]
+	// yourself. Start-up fails if the tables are missing, and warns if they are
+	// those of an earlier release. By default the store migrates by itself.
 	DisableMigrations bool
 
 	// MustExist makes Open fail if there is no file at Path. By default Open creates it.
@@ -53,6 +55,8 @@ type Store struct {
 	// claimReader serves claims and renewals, which must not wait behind polling or an operator's search.
 	claimReader session
 	writer      *writer
+
+	versions migration.Versions
 }
 
 var (

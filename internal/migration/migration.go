@@ -1,34 +1,60 @@
 // Package migration is what the SQL stores' schemas have in common: two parts,
 // each with versions numbered from 1 without gaps.
+//
+// The first release refuses any version above 1 in a part's version table. So
+// that table stays at 1, and later versions are recorded in a table of their own.
 package migration
 
 import (
 	"fmt"
 	"io/fs"
+	"path"
 	"slices"
+	"strings"
+	"sync/atomic"
 
 	"github.com/gulobus/gulo/durability"
 )
 
-// Set is one store's migrations, in a directory for each part under "migrations".
-type Set struct{ Files fs.FS }
+// First is the version that creates a part. A store works on it, without the features that later ones bring.
+const First = 1
 
-// Directory returns where a part's files are.
-func Directory(part durability.Part) string { return "migrations/" + string(part) }
-
-// Steps returns the SQL of each version of a part.
-func (s Set) Steps(part durability.Part) (steps []string) {
-	names, _ := fs.Glob(s.Files, Directory(part)+"/*.sql") // the pattern is valid
-	for _, name := range names {
-		text, _ := fs.ReadFile(s.Files, name) // it is embedded
-		steps = append(steps, string(text))
-	}
-	return steps
+// Step is the SQL that takes a part to a version.
+type Step struct {
+	Version int
+	SQL     string
 }
+
+// Set is one store's migrations, in files named as "migrations/claims/00001_claims.sql".
+type Set struct{ steps map[durability.Part][]Step }
+
+// MustLoad reads embedded files. It panics if a part's are not numbered from 1 without gaps.
+func MustLoad(files fs.FS) Set {
+	set := Set{steps: map[durability.Part][]Step{}}
+	for _, part := range allParts() {
+		names, _ := fs.Glob(files, "migrations/"+string(part)+"/*.sql") // the pattern is valid
+		for i, name := range names {
+			if !strings.HasPrefix(path.Base(name), fmt.Sprintf("%05d_", i+1)) {
+				panic(fmt.Sprintf("migration %s should have the number %d", name, i+1))
+			}
+			text, _ := fs.ReadFile(files, name) // it is embedded
+			set.steps[part] = append(set.steps[part], Step{Version: i + 1, SQL: string(text)})
+		}
+	}
+	return set
+}
+
+// Steps returns a part's steps in order.
+func (s Set) Steps(part durability.Part) []Step { return s.steps[part] }
+
+// Latest returns the last version of a part that this build knows.
+func (s Set) Latest(part durability.Part) int { return len(s.steps[part]) }
+
+func allParts() []durability.Part { return []durability.Part{durability.Envelopes, durability.Claims} }
 
 // Select returns the given parts in their order, or all if none is given.
 func Select(parts []durability.Part) ([]durability.Part, error) {
-	all := []durability.Part{durability.Envelopes, durability.Claims}
+	all := allParts()
 	for _, part := range parts {
 		if !slices.Contains(all, part) {
 			return nil, fmt.Errorf("the schema has no part %q: its parts are %q and %q", part, all[0], all[1])
@@ -37,31 +63,68 @@ func Select(parts []durability.Part) ([]durability.Part, error) {
 	return slices.DeleteFunc(all, func(part durability.Part) bool { return len(parts) > 0 && !slices.Contains(parts, part) }), nil
 }
 
-// CheckKnown refuses a version that a later build has applied. where names the database.
-func (s Set) CheckKnown(part durability.Part, where string, applied int) error {
-	if latest := len(s.Steps(part)); applied > latest {
-		return fmt.Errorf("the %s schema in %q is at version %d, which is newer than this build's version %d: upgrade Gulo", part, where, applied, latest)
+// Recorded is what a database says about one part.
+type Recorded struct {
+	// Base is the highest version in the first release's table, and Later in the table of later migrations.
+	Base, Later int
+	// OldestFormat is the least that a build's latest version must be, for it to run on this schema.
+	OldestFormat int
+}
+
+// Applied returns the version that a part is at, and refuses a schema that says
+// this build cannot run on it. where names the database.
+func (s Set) Applied(part durability.Part, where string, recorded Recorded) (int, error) {
+	applied := max(recorded.Base, recorded.Later)
+	if recorded.Base > First || recorded.OldestFormat > s.Latest(part) {
+		return 0, fmt.Errorf("the %s schema in %q is at version %d, which is newer than this build's version %d, and cannot be shared with it: upgrade Gulo",
+			part, where, applied, s.Latest(part))
 	}
-	return nil
+	if recorded.Base < First {
+		return 0, nil
+	}
+	return applied, nil
 }
 
 // Disabled is the error of a store that must migrate, and may not.
 func (s Set) Disabled(part durability.Part, where string, applied int) error {
 	return fmt.Errorf("the %s schema in %q is at version %d, this build needs version %d, and DisableMigrations is set: "+
-		"apply the store's MigrationSQL, or run gulo migrate up", part, where, applied, len(s.Steps(part)))
+		"apply the store's MigrationSQL, or run gulo migrate up", part, where, applied, s.Latest(part))
+}
+
+// Missing is the error of a feature that needs a later version than the one applied. It wraps durability.ErrNeedsMigration.
+func Missing(part durability.Part, where string, applied, needed int) error {
+	return fmt.Errorf("%w: the %s schema in %q is at version %d, and version %d is needed: apply the store's MigrationSQL, or run gulo migrate up",
+		durability.ErrNeedsMigration, part, where, applied, needed)
 }
 
 // List returns every step, given the way to read a part's applied version.
 func (s Set) List(version func(durability.Part) (int, error)) (migrations []durability.Migration, err error) {
-	parts, _ := Select(nil)
-	for _, part := range parts {
+	for _, part := range allParts() {
 		applied, err := version(part)
 		if err != nil {
 			return nil, err
 		}
-		for i := range s.Steps(part) {
-			migrations = append(migrations, durability.Migration{Part: part, Version: int64(i + 1), Applied: i < applied})
+		for _, step := range s.Steps(part) {
+			migrations = append(migrations, durability.Migration{Part: part, Version: int64(step.Version), Applied: step.Version <= applied})
 		}
 	}
 	return migrations, nil
+}
+
+// Versions remembers the version of each part that a store read last. The zero value has read none.
+type Versions struct{ envelopes, claims atomic.Int64 }
+
+func (v *Versions) of(part durability.Part) *atomic.Int64 {
+	if part == durability.Claims {
+		return &v.claims
+	}
+	return &v.envelopes
+}
+
+// Set remembers a part's version.
+func (v *Versions) Set(part durability.Part, version int) { v.of(part).Store(int64(version)) }
+
+// Has reports whether the part was at that version or a later one.
+func (v *Versions) Has(part durability.Part, version int) bool {
+	return v.of(part).Load() >= int64(version)
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/ability"
 	"github.com/gulobus/gulo/internal/observe"
+	"github.com/gulobus/gulo/internal/text"
 	"github.com/gulobus/gulo/manifest"
 )
 
@@ -125,16 +126,11 @@ func describeSelf(options Options, encodedManifest []byte) durability.Instance {
 	digest := sha256.Sum256(encodedManifest)
 	return durability.Instance{
 		ID:                strings.ToLower(rand.Text()[:16]),
-		Host:              storable(host),
-		Build:             storable(cmp.Or(options.Build, vcsRevision())),
+		Host:              text.Storable(host, text.MaxName),
+		Build:             text.Storable(cmp.Or(options.Build, vcsRevision()), text.MaxName),
 		ManifestID:        hex.EncodeToString(digest[:16]),
 		HeartbeatInterval: min(max(options.Grace/beatsPerGrace, shortestInterval), longestHeartbeatInterval),
 	}
-}
-
-// storable replaces what a text column refuses.
-func storable(text string) string {
-	return strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", "\uFFFD"), "\uFFFD")
 }
 
 func vcsRevision() string {

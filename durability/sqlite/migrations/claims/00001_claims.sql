@@ -1,6 +1,5 @@
--- +goose Up
 -- Times are microseconds since 1970, and spans are microseconds.
-CREATE TABLE gulo_claims (
+CREATE TABLE IF NOT EXISTS gulo_claims (
     id           BLOB    NOT NULL PRIMARY KEY,
     token        INTEGER,          -- NULL once an operator has settled the claim
     state        INTEGER NOT NULL, -- 1 running, 2 replied, 3 done, 4 failed, 5 unknown
@@ -24,4 +23,4 @@ CREATE TABLE gulo_claims (
     reply        BLOB
 ) STRICT;
 
-CREATE INDEX gulo_claims_sweep ON gulo_claims (sweep_at);
+CREATE INDEX IF NOT EXISTS gulo_claims_sweep ON gulo_claims (sweep_at);

@@ -1,6 +1,5 @@
--- +goose Up
 -- Times are microseconds since 1970.
-CREATE TABLE gulo_envelopes (
+CREATE TABLE IF NOT EXISTS gulo_envelopes (
     sequence     INTEGER PRIMARY KEY AUTOINCREMENT,
     queue        TEXT    NOT NULL,
     blocked      INTEGER NOT NULL, -- 1 while an earlier entry of its group remains
@@ -19,13 +18,12 @@ CREATE TABLE gulo_envelopes (
     envelope     BLOB
 ) STRICT;
 
-CREATE INDEX gulo_envelopes_due ON gulo_envelopes (queue, blocked, due_at);
-CREATE INDEX gulo_envelopes_leased ON gulo_envelopes (queue, leased_until) WHERE leased_until IS NOT NULL;
-CREATE INDEX gulo_envelopes_group ON gulo_envelopes (queue, group_key) WHERE group_key <> '';
-CREATE INDEX gulo_envelopes_ticket ON gulo_envelopes (ticket) WHERE ticket <> '';
+CREATE INDEX IF NOT EXISTS gulo_envelopes_due ON gulo_envelopes (queue, blocked, due_at);
+CREATE INDEX IF NOT EXISTS gulo_envelopes_leased ON gulo_envelopes (queue, leased_until) WHERE leased_until IS NOT NULL;
+CREATE INDEX IF NOT EXISTS gulo_envelopes_group ON gulo_envelopes (queue, group_key) WHERE group_key <> '';
+CREATE INDEX IF NOT EXISTS gulo_envelopes_ticket ON gulo_envelopes (ticket) WHERE ticket <> '';
 
--- +goose StatementBegin
-CREATE TRIGGER gulo_envelopes_advance_group AFTER DELETE ON gulo_envelopes WHEN old.group_key <> ''
+CREATE TRIGGER IF NOT EXISTS gulo_envelopes_advance_group AFTER DELETE ON gulo_envelopes WHEN old.group_key <> ''
 BEGIN
     UPDATE gulo_envelopes SET blocked = 0
     WHERE blocked AND sequence = (
@@ -33,9 +31,8 @@ BEGIN
         WHERE queue = old.queue AND group_key = old.group_key AND group_key <> ''
     );
 END;
--- +goose StatementEnd
 
-CREATE TABLE gulo_dead_letters (
+CREATE TABLE IF NOT EXISTS gulo_dead_letters (
     id         INTEGER PRIMARY KEY AUTOINCREMENT,
     died_at    INTEGER NOT NULL,
     queue      TEXT    NOT NULL,
@@ -50,17 +47,17 @@ CREATE TABLE gulo_dead_letters (
     envelope   BLOB
 ) STRICT;
 
-CREATE INDEX gulo_dead_letters_queue ON gulo_dead_letters (queue);
-CREATE INDEX gulo_dead_letters_alike ON gulo_dead_letters (queue, name, handler, reason, error, died_at);
+CREATE INDEX IF NOT EXISTS gulo_dead_letters_queue ON gulo_dead_letters (queue);
+CREATE INDEX IF NOT EXISTS gulo_dead_letters_alike ON gulo_dead_letters (queue, name, handler, reason, error, died_at);
 
-CREATE TABLE gulo_inbox (
+CREATE TABLE IF NOT EXISTS gulo_inbox (
     inbox_key  BLOB    NOT NULL PRIMARY KEY,
     expires_at INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
-CREATE INDEX gulo_inbox_sweep ON gulo_inbox (expires_at);
+CREATE INDEX IF NOT EXISTS gulo_inbox_sweep ON gulo_inbox (expires_at);
 
-CREATE TABLE gulo_activity (
+CREATE TABLE IF NOT EXISTS gulo_activity (
     minute  INTEGER NOT NULL,
     queue   TEXT    NOT NULL,
     handled INTEGER NOT NULL,
@@ -69,7 +66,7 @@ CREATE TABLE gulo_activity (
     PRIMARY KEY (minute, queue)
 ) STRICT, WITHOUT ROWID;
 
-CREATE TABLE gulo_manifest (
+CREATE TABLE IF NOT EXISTS gulo_manifest (
     id       INTEGER PRIMARY KEY CHECK (id = 1),
     manifest BLOB
 ) STRICT;
