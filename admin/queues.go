@@ -3,13 +3,11 @@ package admin
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/gulobus/gulo/durability"
-	"github.com/gulobus/gulo/manifest"
 )
 
 // Queues describes each durable queue, by name: those in the manifest, and any
@@ -43,19 +41,4 @@ func (a *Admin) Activity(ctx context.Context, span time.Duration) ([]durability.
 		return nil, fmt.Errorf("read recent activity: %w", err)
 	}
 	return activity, nil
-}
-
-// Manifest returns the manifest of the instance that started last, which is empty if none has.
-func (a *Admin) Manifest(ctx context.Context) (served manifest.Manifest, err error) {
-	if err := a.needEnvelopes(ctx); err != nil {
-		return served, err
-	}
-	stored, err := a.store.Manifest(ctx)
-	if err == nil && len(stored) > 0 {
-		err = json.Unmarshal(stored, &served)
-	}
-	if err != nil {
-		return manifest.Manifest{}, fmt.Errorf("read the manifest: %w", err)
-	}
-	return served, nil
 }

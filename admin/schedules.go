@@ -30,7 +30,7 @@ type ScheduledMessage struct {
 	Failure *durability.Failure
 }
 
-// Schedules returns the recurring messages of the manifest, by name.
+// Schedules returns the recurring messages of [Admin.Manifest], by name.
 func (a *Admin) Schedules(ctx context.Context) ([]Schedule, error) {
 	served, err := a.Manifest(ctx)
 	if err != nil {

@@ -1,5 +1,5 @@
 // Package console serves web pages for the person on call: queues, recent
-// activity, key look-up, dead letters, schedules and the manifest.
+// activity, key look-up, dead letters, schedules, instances and the manifest.
 //
 // The pages use no scripts and load nothing from elsewhere. Their links are
 // relative, so the handler works under any prefix, stripped or not.
@@ -71,6 +71,8 @@ func New(options Options) (http.Handler, error) {
 		"replay":    c.deadRoute("replay", "replayed", c.Admin.ReplayDead),
 		"discard":   c.deadRoute("discard", "discarded", c.Admin.DiscardDead),
 		"schedules": {show: c.schedules},
+		"instances": {show: c.instances},
+		"forget":    {show: c.askToForget, change: c.forget},
 		"manifest":  {show: c.manifest},
 	}
 	return c, nil

@@ -69,7 +69,7 @@ func (c *console) fail(w http.ResponseWriter, r *http.Request, err error) {
 	switch {
 	case errors.Is(err, admin.ErrNotFound):
 		status, heading = http.StatusNotFound, "Not found"
-	case errors.Is(err, admin.ErrNoEnvelopes), errors.Is(err, admin.ErrNoClaims):
+	case errors.Is(err, admin.ErrNoEnvelopes), errors.Is(err, admin.ErrNoClaims), errors.Is(err, admin.ErrNoRegistry):
 		status, heading = http.StatusNotFound, "Not in this store"
 	case message.Public(err).Code == message.InvalidArgument:
 		status, heading = http.StatusBadRequest, "That cannot be right"
@@ -87,6 +87,10 @@ func noticeOf(query url.Values) string {
 		return "Released the claim. The next retry will run."
 	case done == "resolved":
 		return "Marked the claim as done. Retries will be refused."
+	case done == "forgot-handler":
+		return "Forgot the handler. It gets no more deliveries."
+	case done == "forgot-instance":
+		return "Forgot the instance."
 	case err != nil:
 		return ""
 	case done == "replayed":

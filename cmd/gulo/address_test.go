@@ -18,7 +18,7 @@ func TestAMissingFileIsCreatedOnlyByMigrateUp(t *testing.T) {
 	for _, args := range [][]string{{"status"}, {"migrate", "status"}, {"console"}} {
 		assert.Contains(t, s.fails(exitFailed, append(args, "--database", path)...), "no such file")
 	}
-	assert.Contains(t, s.says("migrate", "sql", "--database", path), "CREATE TABLE gulo_claims")
+	assert.Contains(t, s.says("migrate", "sql", "--database", path), "CREATE TABLE IF NOT EXISTS gulo_claims (")
 	files, err := os.ReadDir(dir)
 	require.NoError(t, err)
 	assert.Empty(t, files)

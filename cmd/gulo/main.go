@@ -1,5 +1,5 @@
-// Command gulo operates a service's stores: it migrates them, shows queues,
-// finds and frees keys, replays dead letters, and serves the console.
+// Command gulo operates a service's stores: it migrates them, shows queues and
+// instances, finds and frees keys, replays dead letters, and serves the console.
 package main
 
 import (
@@ -36,12 +36,13 @@ type commandLine struct {
 	JSON   bool   `help:"Print JSON instead of tables."`
 	Yes    bool   `short:"y" help:"Do not ask before a change."`
 
-	Status  statusCommand  `cmd:"" help:"Show each queue's depth and age, and the schedules."`
-	Keys    keysCommand    `cmd:"" help:"Find, release and resolve the keys that clients sent."`
-	Dead    deadCommand    `cmd:"" help:"List, replay and discard dead letters."`
-	Migrate migrateCommand `cmd:"" help:"Create or upgrade Gulo's tables."`
-	Sweep   sweepCommand   `cmd:"" help:"Delete expired keys and old activity now."`
-	Console consoleCommand `cmd:"" help:"Serve the console on this machine, until interrupted."`
+	Status    statusCommand    `cmd:"" help:"Show each queue's depth and age, and the schedules."`
+	Keys      keysCommand      `cmd:"" help:"Find, release and resolve the keys that clients sent."`
+	Dead      deadCommand      `cmd:"" help:"List, replay and discard dead letters."`
+	Instances instancesCommand `cmd:"" help:"List the instances and their handlers, or forget one that is gone."`
+	Migrate   migrateCommand   `cmd:"" help:"Create or upgrade Gulo's tables."`
+	Sweep     sweepCommand     `cmd:"" help:"Delete expired keys and old activity now."`
+	Console   consoleCommand   `cmd:"" help:"Serve the console on this machine, until interrupted."`
 }
 
 func main() {

@@ -15,7 +15,7 @@ import (
 type migrateCommand struct {
 	Up     migrateUp     `cmd:"" help:"Apply the migrations that are pending. This alone may create a SQLite file."`
 	Status migrateStatus `cmd:"" help:"List the migrations, and whether each is applied."`
-	SQL    migrateSQL    `cmd:"" name:"sql" help:"Print the SQL that creates the tables, without connecting."`
+	SQL    migrateSQL    `cmd:"" name:"sql" help:"Print the SQL that creates or upgrades the tables, without connecting."`
 }
 
 type parts struct {
