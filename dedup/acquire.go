@@ -22,7 +22,7 @@ var (
 // it cannot take over its own work however late its renewals are.
 func (e *Engine) acquire(c *claim) (*Record, error) {
 	for waited := false; ; waited = true {
-		other, decided, err := e.register(c)
+		other, answered, err := e.register(c)
 		if err != nil {
 			return nil, refusal.Unavailable(err)
 		}
@@ -34,7 +34,7 @@ func (e *Engine) acquire(c *claim) (*Record, error) {
 			outOfPatience = time.After(ownerLockPatience)
 		}
 		select {
-		case <-decided:
+		case <-answered:
 		case <-outOfPatience:
 			return &Record{State: StateRunning}, nil
 		case <-c.Done():
@@ -59,12 +59,12 @@ func (e *Engine) acquire(c *claim) (*Record, error) {
 
 // register returns the claim that this process already has for c's key, if any,
 // and a channel that closes once the store has answered that claim.
-func (e *Engine) register(c *claim) (other *claim, decided <-chan struct{}, err error) {
+func (e *Engine) register(c *claim) (other *claim, answered <-chan struct{}, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	other = e.claims[c.id]
 	if other != nil {
-		return other, other.decision(), nil
+		return other, other.whenAnswered(), nil
 	}
 	if !e.open {
 		return nil, nil, errStopped
@@ -81,7 +81,7 @@ func (e *Engine) stillHas(c *claim) bool {
 
 // ask puts a registered claim to the store, and publishes the answer to calls that wait on it.
 func (e *Engine) ask(c *claim) (*Record, error) {
-	defer c.decide()
+	defer c.markAnswered()
 	c.record, c.err = e.claimInStore(c)
 	if c.record != nil || c.err != nil {
 		e.forget(c)

@@ -101,7 +101,7 @@ func (g *Guard) begin(ctx context.Context, call Call) (c *claim, result Result, 
 	if observer.Tracing() {
 		_, span = observer.Start(ctx, "claim "+g.operation, trace.SpanKindInternal, attribute.String("gulo.operation", g.operation))
 	}
-	c, result, err = g.decide(ctx, call)
+	c, result, err = g.claimOrAnswer(ctx, call)
 	reported := false
 	defer func() {
 		if c != nil && !reported { // a meter or a tracer has panicked
@@ -130,7 +130,8 @@ func (g *Guard) begin(ctx context.Context, call Call) (c *claim, result Result, 
 	return c, result, err
 }
 
-func (g *Guard) decide(ctx context.Context, call Call) (*claim, Result, error) {
+// claimOrAnswer is begin without its telemetry.
+func (g *Guard) claimOrAnswer(ctx context.Context, call Call) (*claim, Result, error) {
 	asking, err := g.claimFor(ctx, call)
 	if err != nil || asking == nil {
 		return nil, Result{}, err
@@ -164,6 +165,10 @@ func (g *Guard) claimFor(ctx context.Context, call Call) (_ *claim, err error) {
 	}
 	c := newClaim(ctx, g, key, sum)
 	c.detaches = g.rules.Detach && !fromQueue(ctx, call)
+	err = c.checkNesting()
+	if err != nil {
+		return nil, err
+	}
 	return c, nil
 }
 

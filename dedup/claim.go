@@ -41,7 +41,7 @@ type claim struct {
 	err    error
 
 	mu         sync.Mutex
-	decided    chan struct{}             // closed by that answer, and made only if a repeat waits for it
+	answered   chan struct{}             // closed by that answer, and made only if a repeat waits for it
 	ended      bool                      // settled, or handed to the backlog
 	committing bool                      // a handler's commit may seal it at any moment
 	lost       bool                      // its lease ran out
@@ -91,28 +91,28 @@ func (c *claim) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-func (c *claim) decision() <-chan struct{} {
+func (c *claim) whenAnswered() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.decided == nil {
-		c.decided = make(chan struct{})
+	if c.answered == nil {
+		c.answered = make(chan struct{})
 	}
-	return c.decided
+	return c.answered
 }
 
-func (c *claim) decide() {
+func (c *claim) markAnswered() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.decided != nil {
-		close(c.decided)
+	if c.answered != nil {
+		close(c.answered)
 	}
-	c.decided = alreadyDecided
+	c.answered = alreadyAnswered
 }
 
-var alreadyDecided = func() chan struct{} {
-	decided := make(chan struct{})
-	close(decided)
-	return decided
+var alreadyAnswered = func() chan struct{} {
+	answered := make(chan struct{})
+	close(answered)
+	return answered
 }()
 
 func (c *claim) change(action Action) Change {

@@ -61,6 +61,8 @@ type Engine struct {
 	// awaited holds the keys that repeats wait for, and waiters counts those repeats.
 	awaited map[ID]*awaitedKey
 	waiters int
+	// scopeOwners holds the handler that each scope was first given to.
+	scopeOwners map[scopeUse]string
 
 	stopBackground context.CancelFunc
 	background     sync.WaitGroup
@@ -74,7 +76,10 @@ func NewEngine(store Store, options EngineOptions) *Engine {
 	options.MaxWaitingCalls = cmp.Or(options.MaxWaitingCalls, setting.MaxWaitingCalls)
 	options.MaxReplyBytes = cmp.Or(options.MaxReplyBytes, setting.MaxReplyBytes)
 
-	e := &Engine{store: store, options: options, observer: observe.New(options.Telemetry), claims: map[ID]*claim{}, awaited: map[ID]*awaitedKey{}}
+	e := &Engine{
+		store: store, options: options, observer: observe.New(options.Telemetry),
+		claims: map[ID]*claim{}, awaited: map[ID]*awaitedKey{}, scopeOwners: map[scopeUse]string{},
+	}
 	e.singleWriter, _ = ability.Find[SingleWriter](store)
 	e.seals, _ = ability.Find[sealStore](store)
 	e.interrupted, e.interrupt = context.WithCancelCause(context.Background())
@@ -123,7 +128,7 @@ func (e *Engine) Interrupt(cause error) {
 	}
 }
 
-// Stop refuses new claims, and waits until ctx ends for those in hand to be
+// Stop refuses new claims, and waits until ctx ends for the running ones to be
 // settled. It fails if some are left. It never releases the claim of work that
 // still runs: that lapses with its lease.
 func (e *Engine) Stop(ctx context.Context) error {
@@ -135,13 +140,13 @@ func (e *Engine) Stop(ctx context.Context) error {
 		return nil
 	}
 	// A write whose caller has gone may yet make a claim that must be released.
-	for (e.inHand() > 0 || !e.writes.Idle() || !e.sealedWrites.Idle()) && pause.For(ctx, 5*time.Millisecond) {
+	for (e.unsettled() > 0 || !e.writes.Idle() || !e.sealedWrites.Idle()) && pause.For(ctx, 5*time.Millisecond) {
 	}
 	e.Interrupt(errStopped)
 	stop()
 	e.background.Wait()
 	e.backlog.flush(ctx, time.Now().Add(e.options.Lease)) // no recheck can wait
-	if n := e.inHand(); n > 0 {
+	if n := e.unsettled(); n > 0 {
 		return fmt.Errorf("stopped with %d claims unsettled: %w", n, ctx.Err())
 	}
 	return nil
@@ -150,7 +155,7 @@ func (e *Engine) Stop(ctx context.Context) error {
 // MaxReplyBytes returns the size of the largest reply that is stored.
 func (e *Engine) MaxReplyBytes() int { return e.options.MaxReplyBytes }
 
-func (e *Engine) inHand() int {
+func (e *Engine) unsettled() int {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return len(e.claims)

@@ -61,6 +61,11 @@ func (e *Engine) Guard(operation Operation, policy Policy) (*Guard, error) {
 	}
 
 	problems := g.problems(operation, policy)
+	rival := e.reserveScope(g.scope, operation)
+	if rival != "" {
+		problems = append(problems, fmt.Sprintf(
+			"it stores its keys under %q, as %s does, so only one of them would get each message: give each its own dedup.Scope", g.scope, rival))
+	}
 	if g.rules.Kind == KindIdempotent && operation.Message != nil {
 		var err error
 		g.fingerprint, err = fingerprint.For(operation.Message)

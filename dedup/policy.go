@@ -147,7 +147,8 @@ func KeyFrom[M message.Message](key func(M) string) Option {
 //
 // Operations with one scope share their keys, so a call to one is a repeat of a
 // call to the other. Start-up refuses a blank name, and one scope on two
-// subscribers of an event or on a route and its handler.
+// subscribers of an event. A call that would be a repeat of the route or handler
+// that makes it fails with an error that names both.
 func Scope(name string) Option {
 	return option(func(p *Policy) { p.rules.Scope, p.scoped = name, true })
 }
