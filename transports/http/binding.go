@@ -40,6 +40,7 @@ func (b *binder) register(in input, op huma.Operation, handle func(ctx context.C
 	op.MaxBodyBytes, op.SkipValidateBody = -1, in.bodyKind() == jsonBody
 	in.register(b.api, op, o.afterHuma)
 	o.humaBind = b.bind
+	b.refuseNullLists(in.bound)
 
 	if body, ok := in.bound.FieldByName("Body"); ok {
 		o.body, o.bodyIndex = b.operation.RequestBody.Content[cmp.Or(body.Tag.Get("contentType"), "application/json")].Schema, body.Index
@@ -56,6 +57,23 @@ func (b *binder) register(in input, op huma.Operation, handle func(ctx context.C
 		o.describeForm(in.bound, b.operation.RequestBody.Content[edge.MultipartType].Schema)
 	}
 	return b.operation, o.beforeHuma
+}
+
+// refuseNullLists takes null from each list within root that must have items. Huma
+// lets any slice be null, which would reach the handler as an empty one.
+func (b *binder) refuseNullLists(root reflect.Type) {
+	for t := range typesWithin(root, map[reflect.Type]bool{}) {
+		object := b.registry().Map()[b.names[t]]
+		if object == nil {
+			continue
+		}
+		for _, f := range fieldsOf(t) {
+			list := object.Properties[f.Member]
+			if list != nil && list.MinItems != nil && *list.MinItems > 0 && f.Type.Kind() != reflect.Pointer && f.Tag.Get("nullable") == "" {
+				list.Nullable = false
+			}
+		}
+	}
 }
 
 func (o *operationBinder) describeForm(bound reflect.Type, form *huma.Schema) {

@@ -152,7 +152,7 @@ func (v *validator) object(s *huma.Schema, c *jsonCursor) {
 		case repeated && (property != nil || additional != nil):
 			v.report("is given more than once, perhaps in another case: send it once")
 			c.next()
-		case property != nil && null && (s.Nullable || !slices.Contains(s.Required, name)):
+		case property != nil && null && !slices.Contains(s.Required, name):
 			c.next()
 		case property != nil:
 			v.value(property, c)

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/stretchr/testify/assert"
@@ -95,6 +96,49 @@ func TestFieldsThatDifferOnlyInCaseEachKeepTheirOwnRules(t *testing.T) {
 	c := serveInput(t, func(in in) string { return fmt.Sprint(in.Body) })
 	assert.Contains(t, c.do("POST /in", `{"id":1,"ID":-1}`).body, "{1 -1}")
 	assert.Equal(t, []string{"body.Id"}, c.do("POST /in", `{"id":1,"Id":-1}`).violations(t))
+}
+
+func TestNullIsNoWayAroundARule(t *testing.T) {
+	type gift struct {
+		_     struct{} `nullable:"true"`
+		Cents int      `json:"cents" minimum:"1"`
+	}
+	type in struct {
+		Body struct {
+			Lines    []int `json:"lines" minItems:"1"`
+			Notes    []int `json:"notes"`
+			Declared []int `json:"declared" minItems:"1" nullable:"true"`
+			Optional []int `json:"optional,omitempty" minItems:"1"`
+			Gift     *gift `json:"gift"`
+		}
+	}
+	c := serveInput(t, func(in) string { return "accepted" })
+	const allowed = `"notes":null,"declared":null,"optional":null`
+	assert.Contains(t, c.do("POST /in", `{"lines":[1],"gift":null,`+allowed+`}`).body, "accepted")
+	assert.Equal(t, []string{"body.lines", "body.gift.cents"}, c.do("POST /in", `{"lines":null,"gift":{"cents":null},`+allowed+`}`).violations(t))
+}
+
+func TestARefusedBodyNamesItsFault(t *testing.T) {
+	type in struct {
+		Body struct {
+			Count int       `json:"count"`
+			At    time.Time `json:"at,omitzero"`
+		}
+	}
+	c := serveInput(t, func(in) string { return "" })
+	for body, fault := range map[string]string{
+		`{"count":1,"at":"2026-03-04 10:00:00Z"}`:     "body.at: expected string to be RFC 3339",
+		`{"count":1,"at":"2026-03-04T10:00:00+0100"}`: "body.at: expected string to be RFC 3339",
+		`{"count":"1"}`:     "body.count: expected integer",
+		`{"count":null}`:    "body.count: expected integer",
+		`{"count":1.0}`:     "number 1.0 into Go struct field .count",
+		`{"count":NaN}`:     "invalid character 'N'",
+		`{"count":1,}`:      "invalid character '}'",
+		`{"count":1,"x":1}`: "body.x: unexpected property",
+		`{}`:                "required property count",
+	} {
+		assert.ErrorContains(t, c.do("POST /in", body).is(t, http.StatusBadRequest, nil).problem, fault, body)
+	}
 }
 
 func TestASentZeroBeatsTheDefault(t *testing.T) {
