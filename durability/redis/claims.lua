@@ -14,7 +14,7 @@
 
 local FORMAT = '1'
 local RUNNING, DONE, FAILED, UNKNOWN, LAPSED, EXPIRED = 1, 3, 4, 5, 6, 7 -- dedup.State
-local APPLIED, REFUSED = 1, 2 -- dedup.Verdict
+local APPLIED, REFUSED, BUSY = 1, 2, 3 -- dedup.Verdict
 
 local claim, index = KEYS[1], KEYS[2]
 local identity = string.sub(claim, -64)
@@ -76,12 +76,21 @@ local function delete()
   return { APPLIED }
 end
 
+-- A replica may lag, so it must not say who owns a claim. Only a write, even one
+-- that changes nothing, makes it answer READONLY instead.
+local function onPrimary(verdict)
+  redis.call('ZREM', index, '')
+  return { verdict }
+end
+
 local operations = {}
 
-function operations.claim(token, lease, newWindow, newOnce, fingerprint, tenant, caller, operation, key)
+function operations.claim(token, lease, newWindow, newOnce, fingerprint, tenant, caller, operation, key, largestReply)
   if state and state ~= LAPSED and state ~= EXPIRED then
-    if state == RUNNING and owner == token then return { APPLIED } end
-    return { REFUSED, state, unpack(redis.call('HMGET', claim, 'fingerprint', 'reply')) }
+    if state == RUNNING and owner == token then return onPrimary(APPLIED) end
+    local firstFingerprint, reply = unpack(redis.call('HMGET', claim, 'fingerprint', 'reply'))
+    if reply and #reply > tonumber(largestReply) then return { BUSY, 0, '', '', #reply } end
+    return { REFUSED, state, firstFingerprint, reply }
   end
   redis.call('ZCARD', index) -- nothing rolls back, so a key of the wrong type must fail before any write
   redis.call('HSET', claim, 'format', FORMAT, 'state', RUNNING, 'token', token, 'once', newOnce, 'window', newWindow,
@@ -93,18 +102,18 @@ function operations.claim(token, lease, newWindow, newOnce, fingerprint, tenant,
 end
 
 function operations.settle(token, final, reply)
-  if owner ~= token then return { REFUSED } end
-  if stored ~= RUNNING then return { APPLIED } end
+  if owner ~= token then return onPrimary(REFUSED) end
+  if stored ~= RUNNING then return onPrimary(APPLIED) end
   return finish(final, reply)
 end
 
 function operations.release(token)
-  if owner ~= token or stored ~= RUNNING then return { REFUSED } end
+  if owner ~= token or stored ~= RUNNING then return onPrimary(REFUSED) end
   return delete()
 end
 
 function operations.renew(token, lease)
-  if owner ~= token or stored ~= RUNNING then return { REFUSED } end
+  if owner ~= token or stored ~= RUNNING then return onPrimary(REFUSED) end
   pruneIndex()
   redis.call('HSET', claim, 'ends', digits(now + lease))
   keepUntil(now + lease + window)
@@ -112,12 +121,12 @@ function operations.renew(token, lease)
 end
 
 function operations.forceRelease()
-  if not state then return { REFUSED } end
+  if not state then return onPrimary(REFUSED) end
   return delete()
 end
 
 function operations.forceSettle()
-  if state ~= UNKNOWN and state ~= LAPSED then return { REFUSED } end
+  if state ~= UNKNOWN and state ~= LAPSED then return onPrimary(REFUSED) end
   local verdict = finish(DONE, '')
   redis.call('HSET', claim, 'token', '') -- its former owner did not settle it
   return verdict

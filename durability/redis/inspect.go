@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	goredis "github.com/redis/go-redis/v9"
+
 	"github.com/gulobus/gulo/dedup"
 )
 
@@ -16,7 +18,11 @@ const describeBatch = 500
 // FindClaims implements [dedup.Store]. It reads every claim made with key, and no others.
 func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.ClaimInfo, error) {
 	prefix := dedup.KeyPrefix(key)
-	identities, err := s.client.ZRange(ctx, s.indexKey(prefix), 0, -1).Result()
+	var identities []string
+	err := s.onPrimary(ctx, func(ctx context.Context, client goredis.UniversalClient) (err error) {
+		identities, err = client.ZRange(ctx, s.indexKey(prefix), 0, -1).Result()
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("redis: find claims: %w", err)
 	}
@@ -39,7 +45,8 @@ func (s *Store) describe(ctx context.Context, keyPrefix []byte, identities []str
 	calls := make([]call, len(identities))
 	for i, identity := range identities {
 		calls[i].args = []any{"describe"}
-		if err := calls[i].id.UnmarshalText([]byte(hex.EncodeToString(keyPrefix) + identity)); err != nil {
+		err := calls[i].id.UnmarshalText([]byte(hex.EncodeToString(keyPrefix) + identity))
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -81,6 +88,9 @@ func (s *Store) ForceClaim(ctx context.Context, id dedup.ID, action dedup.Action
 		operation = "forceSettle"
 	default:
 		return false, fmt.Errorf("redis: action %d cannot be forced: use ActionRelease or ActionSettle", action)
+	}
+	if len(s.clients) > 1 {
+		_ = s.Ping(ctx) // it finds the primary, and the call below has the error that matters
 	}
 	// With no token to check, a second copy could delete the claim of a retry that the first let in.
 	reply, err := s.runOnce(ctx, id, operation).Slice()

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"strconv"
+	"sync"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -37,9 +38,61 @@ func (s *Store) keys(id dedup.ID) []string {
 }
 
 // run makes the calls in one round trip to each node. Each result carries its own error.
-func (s *Store) run(ctx context.Context, calls []call) []*goredis.Cmd {
+func (s *Store) run(ctx context.Context, calls []call) (results []*goredis.Cmd) {
+	if cluster, ok := s.client().(*goredis.ClusterClient); ok {
+		return s.runOnCluster(ctx, cluster, calls)
+	}
+	_ = s.onPrimary(ctx, func(ctx context.Context, client goredis.UniversalClient) error {
+		results = s.runPipeline(ctx, client, calls)
+		for _, result := range results {
+			if err := result.Err(); err != nil && mayHaveMoved(err) {
+				return err
+			}
+		}
+		return nil
+	})
+	return results
+}
+
+// runOnCluster gives each node a pipeline of its own, since go-redis fails the
+// whole of one when time runs out, with the answers that other nodes gave.
+func (s *Store) runOnCluster(ctx context.Context, cluster *goredis.ClusterClient, calls []call) []*goredis.Cmd {
+	positions := map[*goredis.Client][]int{}
+	for i, c := range calls {
+		node, _ := cluster.MasterForKey(ctx, s.indexKey(c.id[:keyPrefixSize])) // without one, the pipeline says why
+		positions[node] = append(positions[node], i)
+	}
+	if len(positions) <= 1 {
+		return s.runPipeline(ctx, cluster, calls)
+	}
+
+	// The healthy nodes' answers must reach their callers in time, though another node is silent.
+	ctx, cancel := shareOfDeadline(ctx, 2)
+	defer cancel()
 	results := make([]*goredis.Cmd, len(calls))
-	pipeline := s.client.Pipeline()
+	var nodes sync.WaitGroup
+	for _, share := range positions {
+		nodes.Go(func() {
+			for i, result := range s.runPipeline(ctx, cluster, pick(calls, share)) {
+				results[share[i]] = result
+			}
+		})
+	}
+	nodes.Wait()
+	return results
+}
+
+func pick(calls []call, positions []int) []call {
+	picked := make([]call, len(positions))
+	for i, position := range positions {
+		picked[i] = calls[position]
+	}
+	return picked
+}
+
+func (s *Store) runPipeline(ctx context.Context, client goredis.UniversalClient, calls []call) []*goredis.Cmd {
+	results := make([]*goredis.Cmd, len(calls))
+	pipeline := client.Pipeline()
 	for i, c := range calls {
 		results[i] = script.EvalSha(ctx, pipeline, s.keys(c.id), c.args...)
 	}
@@ -60,7 +113,7 @@ func (s *Store) runOnce(ctx context.Context, id dedup.ID, operation string) *gor
 	keys := s.keys(id)
 	result := goredis.NewCmd(ctx, "eval", scriptSource, len(keys), keys[0], keys[1], operation)
 	result.SetFirstKeyPos(3)
-	result.SetErr(s.client.Process(ctx, unrepeatable{result}))
+	result.SetErr(s.client().Process(ctx, unrepeatable{result}))
 	return result
 }
 

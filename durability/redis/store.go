@@ -8,8 +8,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/url"
+	"slices"
 	"strings"
+	"sync/atomic"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -19,7 +22,9 @@ import (
 // Options says where claims are kept. Set URL or Client, and not both.
 type Options struct {
 	// URL is a redis://, rediss:// or unix:// URL, with any of go-redis's query
-	// parameters. The store makes its own client from it.
+	// parameters. The store makes its own client from it. Name the server's
+	// replicas in addr parameters, and the store follows a switchover to one of them:
+	// redis://a:6379?addr=b:6379.
 	URL string
 	// Cluster says that URL leads to a node of a Redis Cluster. Further nodes go
 	// in addr parameters. The default is a standalone server.
@@ -28,6 +33,9 @@ type Options struct {
 	// Client is a client of your own, which the store never closes. Unless it has
 	// ContextTimeoutEnabled, a silent server holds up claims for the client's
 	// ReadTimeout and retries, rather than for the bus's StoreTimeout.
+	//
+	// A Ring is refused. A MultiDBClient gets a warning on slog's default logger:
+	// it may switch to a database that lacks the claims, where requests run again.
 	Client goredis.UniversalClient
 
 	// Prefix begins every Redis key, and cannot hold a brace. Stores with
@@ -35,11 +43,15 @@ type Options struct {
 	Prefix string
 }
 
-// Store is a [dedup.Store] on Redis. It is safe for concurrent use.
+// Store is a [dedup.Store] on Redis. It is safe for concurrent use. Get one from
+// [Open] or [Module]: the zero value is not usable.
 type Store struct {
-	client     goredis.UniversalClient
-	ownsClient bool
-	prefix     string
+	// clients has one client, or one for each standalone server that the URL names.
+	clients []goredis.UniversalClient
+	// primary is the position in clients of the server that takes writes.
+	primary     atomic.Int32
+	ownsClients bool
+	prefix      string
 }
 
 var _ dedup.Store = (*Store)(nil)
@@ -47,7 +59,7 @@ var _ dedup.Store = (*Store)(nil)
 // Open checks options and returns a store. It does not wait for the server:
 // the bus does that when it starts, through [Store.PrepareClaims].
 func Open(options Options) (*Store, error) {
-	s := &Store{client: options.Client, prefix: cmp.Or(options.Prefix, "gulo")}
+	s := &Store{prefix: cmp.Or(options.Prefix, "gulo")}
 	_, ring := options.Client.(*goredis.Ring)
 	switch {
 	case (options.URL == "") == (options.Client == nil):
@@ -59,65 +71,87 @@ func Open(options Options) (*Store, error) {
 	case ring:
 		return nil, errors.New("redis: a Ring moves keys when a shard fails, and so forgets claims: use a Client or a ClusterClient")
 	case options.Client != nil:
+		if _, switches := options.Client.(*goredis.MultiDBClient); switches {
+			slog.Warn("redis: a MultiDBClient may switch to a database that lacks the claims, and requests would then run again: " +
+				"use a Client or a ClusterClient")
+		}
+		s.clients = []goredis.UniversalClient{options.Client}
 		return s, nil
 	}
 
-	client, err := newClient(options)
+	clients, err := newClients(options)
 	if malformed, ok := errors.AsType[*url.Error](err); ok {
 		err = malformed.Err // the rest repeats the URL, password included
 	}
 	if err != nil {
 		return nil, fmt.Errorf("redis: Options.URL is invalid: %w", err)
 	}
-	s.client, s.ownsClient = client, true
+	s.clients, s.ownsClients = clients, true
 	return s, nil
 }
 
-func newClient(options Options) (goredis.UniversalClient, error) {
+func newClients(options Options) ([]goredis.UniversalClient, error) {
 	if options.Cluster {
 		config, err := goredis.ParseClusterURL(options.URL)
 		if err != nil {
 			return nil, err
 		}
 		config.ContextTimeoutEnabled = true
-		return goredis.NewClusterClient(config), nil
+		return []goredis.UniversalClient{goredis.NewClusterClient(config)}, nil
 	}
-	config, err := goredis.ParseURL(options.URL)
+	configs, err := parseServers(options.URL)
 	if err != nil {
 		return nil, err
 	}
-	config.ContextTimeoutEnabled = true
-	return goredis.NewClient(config), nil
+	clients := make([]goredis.UniversalClient, len(configs))
+	for i, config := range configs {
+		config.ContextTimeoutEnabled = true
+		clients[i] = goredis.NewClient(config)
+	}
+	return clients, nil
 }
 
-// Ping reports whether every master answers.
-func (s *Store) Ping(ctx context.Context) error {
-	return s.eachMaster(ctx, func(ctx context.Context, master goredis.UniversalClient) error {
-		return master.Ping(ctx).Err()
-	})
+// parseServers returns the settings for a URL's host, and then for each of its addr parameters.
+func parseServers(address string) ([]*goredis.Options, error) {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return nil, err
+	}
+	query := parsed.Query()
+	others := query["addr"]
+	if len(others) == 0 || parsed.Scheme == "unix" {
+		config, err := goredis.ParseURL(address)
+		return []*goredis.Options{config}, err
+	}
+	if slices.Contains(others, "") {
+		return nil, errors.New("an addr parameter is empty: give host:port")
+	}
+	query.Del("addr")
+	parsed.RawQuery = query.Encode()
+	var configs []*goredis.Options
+	for _, host := range slices.Concat([]string{parsed.Host}, others) {
+		parsed.Host = host
+		config, err := goredis.ParseURL(parsed.String())
+		if err != nil {
+			return nil, err
+		}
+		configs = append(configs, config)
+	}
+	return configs, nil
 }
 
-// Close closes the client that the store made, and leaves Options.Client open.
+// Close closes the clients that the store made, and leaves Options.Client open.
 // Stop the bus first. Closing twice does no harm.
 func (s *Store) Close(context.Context) error {
-	if !s.ownsClient {
+	if !s.ownsClients {
 		return nil
 	}
-	if err := s.client.Close(); !errors.Is(err, goredis.ErrClosed) {
-		return err
-	}
-	return nil
-}
-
-func (s *Store) eachMaster(ctx context.Context, visit func(context.Context, goredis.UniversalClient) error) error {
-	cluster, ok := s.client.(*goredis.ClusterClient)
-	if !ok {
-		return visit(ctx, s.client)
-	}
-	return cluster.ForEachMaster(ctx, func(ctx context.Context, master *goredis.Client) error {
-		if err := visit(ctx, master); err != nil {
-			return fmt.Errorf("node %s: %w", master.Options().Addr, err)
+	var failures []error
+	for _, client := range s.clients {
+		err := client.Close()
+		if !errors.Is(err, goredis.ErrClosed) {
+			failures = append(failures, err)
 		}
-		return nil
-	})
+	}
+	return errors.Join(failures...)
 }
