@@ -111,7 +111,7 @@ func TestTheStoreFollowsANameThatMovesToTheNewPrimary(t *testing.T) {
 		answers, err := store.WriteClaims(t.Context(), []dedup.Change{repeatOf(claim), settlementOf(claim, "reply")})
 		require.NoError(c, err)
 		assert.Equal(c, dedup.Applied, answers[1].Verdict)
-	}, 20*time.Second, tick)
+	}, patience, tick)
 	assert.NoError(t, store.Ping(t.Context()))
 }
 

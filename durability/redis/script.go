@@ -45,7 +45,8 @@ func (s *Store) run(ctx context.Context, calls []call) (results []*goredis.Cmd) 
 	_ = s.onPrimary(ctx, func(ctx context.Context, client goredis.UniversalClient) error {
 		results = s.runPipeline(ctx, client, calls)
 		for _, result := range results {
-			if err := result.Err(); err != nil && mayHaveMoved(err) {
+			err := result.Err()
+			if err != nil && mayHaveMoved(err) {
 				return err
 			}
 		}
@@ -98,14 +99,25 @@ func (s *Store) runPipeline(ctx context.Context, client goredis.UniversalClient,
 	}
 	_, _ = pipeline.Exec(ctx)
 
-	// A node that is new or has restarted lacks the script, and ran nothing. EVAL teaches it.
-	for i, c := range calls {
-		if err := results[i].Err(); errors.Is(err, goredis.ErrNoScript) || goredis.HasErrorPrefix(err, "NOSCRIPT") {
-			results[i] = script.Eval(ctx, pipeline, s.keys(c.id), c.args...)
+	sendAgain := func(refused func(error) bool) {
+		for i, c := range calls {
+			if refused(results[i].Err()) {
+				results[i] = script.Eval(ctx, pipeline, s.keys(c.id), c.args...)
+			}
 		}
+		_, _ = pipeline.Exec(ctx)
 	}
-	_, _ = pipeline.Exec(ctx)
+	// A node that is new or has restarted lacks the script, and ran nothing. EVAL teaches it.
+	sendAgain(lacksScript)
+	// go-redis hangs up on a replica, and dials the name again, only if it refuses a pipeline's first call.
+	if len(results) > 0 && !goredis.IsReadOnlyError(results[0].Err()) {
+		sendAgain(goredis.IsReadOnlyError)
+	}
 	return results
+}
+
+func lacksScript(err error) bool {
+	return errors.Is(err, goredis.ErrNoScript) || goredis.HasErrorPrefix(err, "NOSCRIPT")
 }
 
 // runOnce makes a call that go-redis must not send again when its answer is lost.
