@@ -78,7 +78,8 @@ func (s *Store) answerWithLock(ctx context.Context, w session, change dedup.Chan
 func (s *Store) answerWithoutLock(ctx context.Context, change dedup.Change) (dedup.Answer, error) {
 	busy := dedup.Answer{Verdict: dedup.Busy}
 	if change.Action == dedup.ActionRenew {
-		if kept, err := s.renewClaimInMemory(ctx, change); kept || err != nil {
+		renewed, err := s.renewClaimInMemory(ctx, change)
+		if renewed || err != nil {
 			return dedup.Answer{Verdict: dedup.Applied}, err
 		}
 	}
@@ -159,7 +160,8 @@ func (s session) applyChange(ctx context.Context, change dedup.Change) (dedup.An
 	case dedup.ActionClaim:
 		return s.claim(ctx, change)
 	case dedup.ActionSettle:
-		if applied, err = s.settleClaim(ctx, change); !applied && err == nil {
+		applied, err = s.settleClaim(ctx, change)
+		if !applied && err == nil { // the token may have settled it before
 			applied, err = s.exists(ctx, `SELECT 1 FROM gulo_claims WHERE id = ? AND token = ?`, change.ID[:], change.Token)
 		}
 	case dedup.ActionRelease:
@@ -182,7 +184,8 @@ const ownedClaim = `id = ? AND token = ? AND state = 1`
 func (s session) claim(ctx context.Context, c dedup.Change) (dedup.Answer, error) {
 	at := now()
 	stored, err := s.readClaim(ctx, c.ID)
-	if answer := stored.answer(c, at); answer.Verdict != 0 || err != nil {
+	answer := stored.answer(c, at)
+	if answer.Verdict != 0 || err != nil {
 		return answer, err
 	}
 	_, err = s.exec(ctx, `

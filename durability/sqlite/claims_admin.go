@@ -58,7 +58,8 @@ func (s *Store) ForceClaim(ctx context.Context, id dedup.ID, action dedup.Action
 	err = s.writer.write(ctx, func(w session) error {
 		at := now()
 		stored, err := w.readClaim(ctx, id)
-		if state, _ := stored.stateAt(at); err != nil || state != dedup.StateUnknown && state != dedup.StateLapsed {
+		state, _ := stored.stateAt(at)
+		if err != nil || state != dedup.StateUnknown && state != dedup.StateLapsed {
 			return err
 		}
 		changed, err = changedAny(w.exec(ctx, `

@@ -48,8 +48,8 @@ func (s session) statement(ctx context.Context, query string) (_ context.Context
 		return ctx, stmt, err
 	}
 	ctx = context.WithoutCancel(ctx)
-	if stmt = s.bound[query]; stmt != nil {
-		return ctx, stmt, nil
+	if bound := s.bound[query]; bound != nil {
+		return ctx, bound, nil
 	}
 	if s.pool == nil {
 		stmt, err = s.tx.PrepareContext(ctx, query)

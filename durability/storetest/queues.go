@@ -205,10 +205,10 @@ func (s queueSuite) scheduled() {
 }
 
 func (s queueSuite) cancel() {
-	held, waiting, due := entryOf("held"), entryOf("waiting"), entryOf("due")
-	held.Ticket, waiting.Ticket, due.Ticket, waiting.Delay = "t", "t", "t", long
-	s.enqueue(held)
-	d := s.fetchOnly("held")[0]
+	leased, waiting, due := entryOf("leased"), entryOf("waiting"), entryOf("due")
+	leased.Ticket, waiting.Ticket, due.Ticket, waiting.Delay = "t", "t", "t", long
+	s.enqueue(leased)
+	d := s.fetchOnly("leased")[0]
 	s.enqueue(waiting, due, entryOf("other"))
 
 	assert.Zero(s, must(s.store.Cancel(s.Context(), ""))(s))
