@@ -45,3 +45,8 @@ func TooLarge(limit int64) *message.Error {
 	err.Reason = BodyTooLarge
 	return err
 }
+
+// NotRunning is a transport's answer before its bus has started, and after it has stopped.
+func NotRunning() *message.Error {
+	return message.Errorf(message.Unavailable, "the bus is not running")
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/gulobus/gulo/internal/forward"
 	"github.com/gulobus/gulo/internal/handler"
 	"github.com/gulobus/gulo/internal/port"
+	"github.com/gulobus/gulo/internal/refusal"
 	"github.com/gulobus/gulo/manifest"
 	"github.com/gulobus/gulo/message"
 )
@@ -31,7 +32,7 @@ type methodKey struct{}
 func Forward[R, Response any](ctx context.Context, b *bus.Bus, msg message.Message, toResponse func(R) Response) (response Response, err error) {
 	p := port.Of(b)
 	if !p.Ready() && len(b.Manifest().Operations) == 0 {
-		return response, message.Errorf(message.Unavailable, "the bus is not running")
+		return response, refusal.NotRunning()
 	}
 	target, err := p.Target(reflect.TypeOf(msg), replyType[R](), handler.Unary)
 	if err != nil {

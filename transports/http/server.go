@@ -13,8 +13,8 @@ import (
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/internal/port"
+	"github.com/gulobus/gulo/internal/refusal"
 	"github.com/gulobus/gulo/internal/setting"
-	"github.com/gulobus/gulo/message"
 	"github.com/gulobus/gulo/transports/http/internal/edge"
 	"github.com/gulobus/gulo/transports/internal/listen"
 )
@@ -82,7 +82,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if routes := s.routes.Load(); routes != nil {
 		(*routes).ServeHTTP(w, r)
 	} else {
-		edge.Answers{}.Fail(w, message.Errorf(message.Unavailable, "the bus is not running"), false)
+		edge.Answers{}.Fail(w, refusal.NotRunning(), false)
 	}
 }
 
