@@ -44,6 +44,12 @@ type Options struct {
 	// is answered STORE_UNAVAILABLE. The default is 30 seconds.
 	TransactionWait time.Duration
 
+	// HandlerGrace is how long queued messages wait for a handler that no instance
+	// has, as during a deploy or after a rollback. Then they become dead letters,
+	// which can be replayed. Choose longer than a service is ever meant to be
+	// down, and the same on every instance. The default is 5 minutes.
+	HandlerGrace time.Duration
+
 	// MaxWaitingCalls is how many calls may wait for the store at once. Any more
 	// are answered STORE_UNAVAILABLE at once. The default is 8,192.
 	MaxWaitingCalls int
@@ -65,6 +71,7 @@ func (o Options) Validate() error {
 		{"InboxRetention", int64(o.InboxRetention)},
 		{"StoreTimeout", int64(o.StoreTimeout)},
 		{"TransactionWait", int64(o.TransactionWait)},
+		{"HandlerGrace", int64(o.HandlerGrace)},
 		{"MaxWaitingCalls", int64(o.MaxWaitingCalls)},
 		{"MaxReplyBytes", int64(o.MaxReplyBytes)},
 	} {

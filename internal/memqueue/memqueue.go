@@ -4,8 +4,8 @@ package memqueue
 
 import (
 	"container/heap"
+	"container/list"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,7 +20,9 @@ type Queue struct {
 	// due holds the items that wait only for their time.
 	due dueHeap
 	// groups holds each group's items in order. Only the first is ever due or running.
-	groups  map[string][]*item
+	groups map[string]*list.List
+	// tickets holds the items that have each ticket.
+	tickets map[string]map[*item]bool
 	running int
 	// shrunk is closed when an item leaves, if someone waits for that.
 	shrunk chan struct{}
@@ -30,12 +32,15 @@ type item struct {
 	durability.Delivery
 	at      time.Time
 	running bool
-	index   int // in the heap, or -1
+	// withheld says that a transaction which has not ended has canceled it.
+	withheld bool
+	index    int // in the heap, or -1
+	inGroup  *list.Element
 }
 
 // New returns an empty queue.
 func New() *Queue {
-	return &Queue{items: map[int64]*item{}, groups: map[string][]*item{}}
+	return &Queue{items: map[int64]*item{}, groups: map[string]*list.List{}, tickets: map[string]map[*item]bool{}}
 }
 
 // WaitForRoom reports whether the queue held fewer than capacity entries before ctx ended or stopped was closed.
@@ -72,12 +77,27 @@ func (q *Queue) Add(entry durability.Entry) {
 		it.at = time.Now().Add(entry.Delay)
 	}
 	q.items[it.Sequence] = it
-	if entry.Group != "" {
-		if q.groups[entry.Group] = append(q.groups[entry.Group], it); len(q.groups[entry.Group]) > 1 {
-			return
+	if entry.Ticket != "" {
+		if q.tickets[entry.Ticket] == nil {
+			q.tickets[entry.Ticket] = map[*item]bool{}
 		}
+		q.tickets[entry.Ticket][it] = true
 	}
-	heap.Push(&q.due, it)
+	if entry.Group != "" {
+		if q.groups[entry.Group] == nil {
+			q.groups[entry.Group] = list.New()
+		}
+		it.inGroup = q.groups[entry.Group].PushBack(it)
+	}
+	q.offer(it)
+}
+
+// offer lets an item be fetched when it is due, unless something else holds it back.
+func (q *Queue) offer(it *item) {
+	firstOfGroup := it.inGroup == nil || it.inGroup.Prev() == nil
+	if firstOfGroup && !it.withheld && !it.running && it.index < 0 {
+		heap.Push(&q.due, it)
+	}
 }
 
 // Fetch hands out up to limit entries that are due.
@@ -108,37 +128,55 @@ func (q *Queue) Settle(settlement durability.Settlement) {
 	heap.Push(&q.due, it)
 }
 
-// Cancel removes the entries with a ticket that are not running, and returns how many.
-func (q *Queue) Cancel(ticket string) (removed int) {
+// Withhold sets aside the entries with a ticket that are not running, and returns
+// how many. They keep their places until resolve drops them or puts them back.
+func (q *Queue) Withhold(ticket string) (count int, resolve func(drop bool)) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, it := range q.items {
-		if it.Ticket == ticket && !it.running {
-			q.remove(it)
-			removed++
+	var withheld []*item
+	for it := range q.tickets[ticket] {
+		if it.running || it.withheld {
+			continue
+		}
+		it.withheld, withheld = true, append(withheld, it)
+		if it.index >= 0 {
+			heap.Remove(&q.due, it.index)
 		}
 	}
-	return removed
+	return len(withheld), func(drop bool) {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		for _, it := range withheld {
+			if drop {
+				q.remove(it)
+			} else {
+				it.withheld = false
+				q.offer(it)
+			}
+		}
+	}
 }
 
+// remove forgets an item that is not in the heap.
 func (q *Queue) remove(it *item) {
 	delete(q.items, it.Sequence)
-	if it.index >= 0 {
-		heap.Remove(&q.due, it.index)
+	delete(q.tickets[it.Ticket], it)
+	if len(q.tickets[it.Ticket]) == 0 {
+		delete(q.tickets, it.Ticket)
 	}
 	if q.shrunk != nil {
 		close(q.shrunk)
 		q.shrunk = nil
 	}
-	switch group := q.groups[it.Group]; {
-	case it.Group == "":
-	case len(group) == 1:
+	group := q.groups[it.Group]
+	if group == nil {
+		return
+	}
+	group.Remove(it.inGroup)
+	if group.Len() == 0 {
 		delete(q.groups, it.Group)
-	case group[0] == it:
-		group[0], q.groups[it.Group] = nil, group[1:]
-		heap.Push(&q.due, group[1])
-	default:
-		q.groups[it.Group] = slices.DeleteFunc(group, func(other *item) bool { return other == it })
+	} else {
+		q.offer(group.Front().Value.(*item))
 	}
 }
 

@@ -46,7 +46,7 @@ func TooLarge(limit int64) *message.Error {
 	return err
 }
 
-// NotRunning is a transport's answer before its bus has started, and after it has stopped.
+// NotRunning is the answer before a bus has started, and after it has stopped.
 func NotRunning() *message.Error {
 	return message.Errorf(message.Unavailable, "the bus is not running")
 }

@@ -69,6 +69,20 @@ func (v *View) Standing(operation string) Standing {
 	return v.standings[operation]
 }
 
+// Operations returns, sorted, the handlers and relays that have one of these standings.
+func (v *View) Operations(standings ...Standing) (operations []string) {
+	if v == nil {
+		return nil
+	}
+	for operation, standing := range v.standings {
+		if slices.Contains(standings, standing) {
+			operations = append(operations, operation)
+		}
+	}
+	slices.Sort(operations)
+	return operations
+}
+
 // Worked reports whether some instance has worked the durable queue within the grace.
 func (v *View) Worked(queue string) bool { return v != nil && v.workedOn[queue] != nil }
 

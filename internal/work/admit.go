@@ -23,7 +23,7 @@ func (h *Handler) admit(ctx context.Context, msg message.Message) error {
 	for i := 0; err == nil && i < len(h.Authorizers); i++ {
 		err = h.Authorizers[i].Allow(ctx, msg)
 	}
-	return err
+	return examine(err)
 }
 
 // admit leaves a queued message's error without a code as it is, to be tried
@@ -49,7 +49,7 @@ func Validate(msg message.Message) error {
 		}
 		validator = pointerTo(value).(message.Validator)
 	}
-	err := validator.Validate()
+	err := examine(validator.Validate())
 	if err == nil || isCoded(err) {
 		return err
 	}

@@ -132,9 +132,9 @@ func (r *run) execute(ctx context.Context) (err error) {
 		observer.Handler(ctx, h.Operation, start, err)
 		span.End(err)
 	}()
-	reply, err := r.handle()
-	if err != nil {
-		return err
+	reply, failure := r.handle()
+	if failure != nil {
+		return failure
 	}
 	r.result.Reply = reply
 	if r.claim != nil && h.Guard.Rules().Kind == dedup.KindIdempotent {
@@ -154,9 +154,11 @@ func (r *run) handle() (reply any, err error) {
 		}
 	}()
 	if r.call.Stream != nil {
-		return r.handleStream()
+		reply, err = r.handleStream()
+	} else {
+		reply, err = r.handler.Handle(r, r.call.Message)
 	}
-	return r.handler.Handle(r, r.call.Message)
+	return reply, examine(err)
 }
 
 func (r *run) reportOverdue() {

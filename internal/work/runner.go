@@ -6,14 +6,13 @@ package work
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime/debug"
 
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/ability"
+	"github.com/gulobus/gulo/internal/errmark"
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/internal/refusal"
-	"github.com/gulobus/gulo/message"
 )
 
 // Config is what all runs on one bus share.
@@ -65,7 +64,15 @@ var ErrAbandoned = errors.New("the handler panicked or ended its goroutine")
 // Panicked logs what was recovered from a user's code, and returns the error for its caller.
 func Panicked(ctx context.Context, observer *observe.Observer, operation string, value any) error {
 	observer.Log.ErrorContext(ctx, "a handler panicked", "operation", operation, "panic", value, "stack", string(debug.Stack()))
-	return &message.Error{Code: message.Internal, Text: "internal error", Cause: fmt.Errorf("panic: %v", value)}
+	return refusal.Panicked(value)
+}
+
+// examine calls the methods of a user's error where a panic is still recovered, since those of a nil pointer may panic.
+func examine(err error) error {
+	if err != nil {
+		_, _ = errmark.Of(err), err.Error()
+	}
+	return err
 }
 
 // StoreFailure words a failed call to the store, unless it was the caller who gave up.

@@ -32,10 +32,7 @@ func (r *run) handleStream() (any, error) {
 		Receive: func(yield func(any, error) bool) {
 			for msg, err := range open.Receive {
 				if err == nil {
-					msg, err = Convert(msg, r.handler.Message)
-				}
-				if err == nil {
-					err = r.handler.Admit(r, msg)
+					msg, err = r.admitFromStream(msg)
 				}
 				if err != nil {
 					_ = note(err)
@@ -54,6 +51,20 @@ func (r *run) handleStream() (any, error) {
 		return nil, err
 	}
 	return reply, note(r.Err())
+}
+
+// admitFromStream recovers by itself, since a handler may read its stream from any goroutine.
+func (r *run) admitFromStream(msg any) (admitted any, err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = Panicked(r, r.runner.Observer, r.handler.Operation, value)
+		}
+	}()
+	admitted, err = Convert(msg, r.handler.Message)
+	if err != nil {
+		return nil, err
+	}
+	return admitted, r.handler.Admit(r, admitted)
 }
 
 // interruptible makes a stream's ends give up with the run's context. They belong

@@ -1,0 +1,103 @@
+package queue
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/pause"
+	"github.com/gulobus/gulo/internal/port"
+	"github.com/gulobus/gulo/internal/retry"
+	"github.com/gulobus/gulo/internal/text"
+)
+
+const maxErrorBytes = 2000
+
+// Storable cuts a failure's texts to what a store takes.
+func Storable(failure durability.Failure) durability.Failure {
+	failure.Reason, failure.Error = text.Storable(failure.Reason, text.MaxName), text.Storable(failure.Error, maxErrorBytes)
+	return failure
+}
+
+func (decided decision) settlement(receipt durability.Receipt) durability.Settlement {
+	settlement := durability.Settlement{Receipt: receipt, Outcome: durability.Done, Delay: decided.delay}
+	if decided.kind != port.Retried && decided.kind != port.Dead {
+		return settlement
+	}
+	settlement.Outcome = durability.Retry
+	if decided.kind == port.Dead {
+		settlement.Outcome = durability.Dead
+	}
+	settlement.Failure = Storable(durability.Failure{Reason: decided.reason, Error: decided.err.Error(), Attempts: decided.attempts})
+	return settlement
+}
+
+// settle records a decision, unless the handler's commit has, and tells those who watch.
+func (d *delivery) settle(decided decision) {
+	w, set := d.worker, d.worker.queue.set
+	if !d.run.Settled() {
+		recorded := d.record(decided.settlement(d.Receipt))
+		if !recorded {
+			return
+		}
+	}
+	event := port.Event{Kind: decided.kind, Envelope: d.envelope, Operation: d.Handler, Err: decided.err}
+	if decided.kind == port.Retried {
+		event.Due = time.Now().Add(decided.delay)
+		w.wakeAfter(decided.delay)
+	} else if d.Group != "" {
+		w.wakeAfter(0)
+	}
+	d.log(decided)
+	set.config.Observer.Delivery(d.ctx, w.queue.Name, d.Handler, string(decided.kind))
+	set.activity.count(w.queue.Name, decided.kind)
+	set.watchers.tell(event)
+}
+
+// record tries until the store answers or the bus has stopped, since a lease left to lapse would run the message again.
+func (d *delivery) record(settlement durability.Settlement) bool {
+	config := d.worker.queue.set.config
+	ctx := config.Upkeep.Context()
+	for tries := 1; ; tries++ {
+		stillOurs, err := d.worker.source.settle(ctx, d.Entry, settlement)
+		if err == nil && !stillOurs && tries == 1 {
+			config.Observer.Log.Warn("a queued message was no longer this worker's to settle", "operation", d.Handler, "message_id", d.MessageID)
+			return false
+		}
+		if err == nil {
+			return true
+		}
+		patient := pause.For(ctx, retry.Backoff(10*time.Millisecond, 250*time.Millisecond, tries))
+		if !patient {
+			return false
+		}
+	}
+}
+
+func (d *delivery) log(decided decision) {
+	config := d.worker.queue.set.config
+	level, what := slog.LevelInfo, ""
+	switch {
+	case decided.kind == port.Handled:
+		return
+	case decided.kind == port.Refused:
+		what = "a repeated message was acknowledged without a run"
+	case decided.kind == port.Discarded:
+		what = "a message was discarded"
+	case decided.kind == port.Dead && config.Store == nil:
+		level, what = slog.LevelError, "a message was dropped, since there is no store for dead letters"
+	case decided.kind == port.Dead:
+		level, what = slog.LevelWarn, "a message became a dead letter"
+	case decided.attempts > d.Attempts:
+		level, what = slog.LevelWarn, "a message failed, and will be tried again"
+	case errors.Is(decided.err, dedup.ErrStoreUnavailable):
+		// Nothing limits these tries, so a handler that loses its connection every time must show.
+		level, what = slog.LevelWarn, "a message was put back for later"
+	default:
+		level, what = slog.LevelDebug, "a message was put back for later"
+	}
+	config.Observer.Log.Log(d.ctx, level, what,
+		"operation", d.Handler, "message_id", d.MessageID, "reason", decided.reason, "attempts", decided.attempts, "error", decided.err)
+}

@@ -1,0 +1,100 @@
+package queue
+
+import (
+	"context"
+
+	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/batch"
+	"github.com/gulobus/gulo/internal/lease"
+)
+
+// source is where a worker's messages wait.
+type source interface {
+	// fetch also reports whether it stopped short of the limit for the size of what it had.
+	fetch(durability.Selection) (fetched []durability.Delivery, more bool, err error)
+	// settle reports whether the delivery was still this worker's to settle.
+	settle(context.Context, durability.Entry, durability.Settlement) (bool, error)
+}
+
+type storeSource struct {
+	queue       *Queue
+	settlements *batch.Batcher[durability.Settlement, bool]
+}
+
+func newStoreWorker(q *Queue) *worker {
+	config := q.set.config
+	from := storeSource{queue: q}
+	from.settlements = batch.New(batch.Config[durability.Settlement, bool]{
+		Lanes: 1, Timeout: config.Durability.StoreTimeout, Write: from.writeSettlements,
+	})
+	w := newWorker(q, from)
+	w.leases = lease.NewKeeper(config.Durability.Lease, from.renew)
+	return w
+}
+
+func (s storeSource) fetch(selection durability.Selection) (fetched []durability.Delivery, more bool, err error) {
+	set, config := s.queue.set, s.queue.set.config
+	start := config.Observer.Now()
+	// Only a stop that has run out of patience interrupts a fetch, since what that leased waits out its lease.
+	err = set.withStoreTimeout(config.Patience, func(ctx context.Context) (err error) {
+		if set.selective != nil {
+			fetched, more, err = set.selective.FetchSelected(ctx, selection)
+		} else {
+			fetched, err = config.Store.Fetch(ctx, selection.Queue, selection.Limit, selection.Lease)
+		}
+		return err
+	})
+	config.Observer.Store(config.Patience, "fetch", len(fetched), start, err)
+	return fetched, more, err
+}
+
+func (s storeSource) settle(ctx context.Context, _ durability.Entry, settlement durability.Settlement) (bool, error) {
+	return s.settlements.Do(ctx, settlement)
+}
+
+func (s storeSource) writeSettlements(ctx context.Context, settlements []durability.Settlement) ([]bool, error) {
+	config := s.queue.set.config
+	start := config.Observer.Now()
+	stillOurs, err := config.Store.Settle(ctx, settlements)
+	config.Observer.Store(ctx, "settle", len(settlements), start, err)
+	return stillOurs, err
+}
+
+func (s storeSource) renew(ctx context.Context, deliveries []*delivery) []lease.Renewal {
+	config := s.queue.set.config
+	receipts := make([]durability.Receipt, len(deliveries))
+	for i, d := range deliveries {
+		receipts[i] = d.Receipt
+	}
+	kept, err := config.Store.Renew(ctx, receipts, config.Durability.Lease)
+	if err != nil {
+		config.Observer.Log.Warn("leases on queued messages could not be renewed", "queue", s.queue.Name, "error", err)
+		return nil
+	}
+	renewals := make([]lease.Renewal, len(kept))
+	for i := range kept {
+		renewals[i] = lease.Lost
+		if kept[i] {
+			renewals[i] = lease.Kept
+		}
+	}
+	return renewals
+}
+
+type memorySource struct{ queue *Queue }
+
+func (s memorySource) fetch(selection durability.Selection) ([]durability.Delivery, bool, error) {
+	return s.queue.memory.Fetch(selection.Limit), false, nil
+}
+
+func (s memorySource) settle(ctx context.Context, entry durability.Entry, settlement durability.Settlement) (bool, error) {
+	if set := s.queue.set; settlement.Outcome == durability.Dead && set.config.Store != nil {
+		entry.Failure = &settlement.Failure
+		err := set.runner.Enqueue(ctx, []durability.Entry{entry})
+		if err != nil {
+			return false, err
+		}
+	}
+	s.queue.memory.Settle(settlement)
+	return true, nil
+}
