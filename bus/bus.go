@@ -8,58 +8,44 @@ package bus
 
 import (
 	"context"
-	"reflect"
 	"sync"
 	"sync/atomic"
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
-	"github.com/gulobus/gulo/internal/batch"
+	"github.com/gulobus/gulo/internal/ability"
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/internal/port"
+	"github.com/gulobus/gulo/internal/queue"
+	"github.com/gulobus/gulo/internal/work"
 	"github.com/gulobus/gulo/manifest"
+	"github.com/gulobus/gulo/message"
 )
 
-// Bus is safe for concurrent use. Register handlers and make transports first, then Start it.
+// Bus takes messages to their handlers. Make one with [New], register handlers
+// and make transports, and then call [Bus.Start]. It is safe for concurrent use.
 type Bus struct {
 	options  Options
 	observer *observe.Observer
-	store    durability.Store
 	// claimStore is nil while deduplication is off.
-	claimStore dedup.Store
-	// sharesStore says that claims are in store, so that a handler's transaction can complete them.
-	sharesStore  bool
+	claimStore   dedup.Store
 	deduplicator *durability.Deduplicator
-	sends        *batch.Batcher[[]durability.Entry, struct{}]
+
+	life   *lifecycle
+	routes *routes
+	queues *queue.Set
+	runner *work.Runner
+	sender *sender
+	inbox  *inbox
 
 	// setup guards what is declared before Start.
 	setup    sync.Mutex
 	declared declarations
 
 	// Start fills these in, and nothing changes them afterwards.
-	byType     map[reflect.Type]*route
-	byName     map[string]*route
-	operations map[string]*binding
-	queues     map[string]*queue
-	recurring  []recurring
-	manifest   atomic.Pointer[manifest.Manifest]
-
-	// transition is held by Start and Stop.
-	transition sync.Mutex
-	phase      atomic.Int32
-	// begun and finished count calls and deliveries. When they are equal, nothing is in hand.
-	begun, finished atomic.Int64
-	// handling is the root of queued handlers' contexts, and ends when a stop runs out of patience.
-	handling      context.Context
-	abortHandling context.CancelCauseFunc
-	// intake takes on stored work. upkeep serves the work in hand, and so outlasts it.
-	intake, upkeep *crew
-	started        []port.Transport
-
-	listening atomic.Pointer[error]
-	activity  activity
-	watchers  watchers
+	schedules []recurring
+	manifest  atomic.Pointer[manifest.Manifest]
 }
 
 // declarations is what users and transports have told a bus that has not started.
@@ -74,26 +60,30 @@ type declarations struct {
 // Problems with the options are reported by [Bus.Start], with all others.
 func New(options Options) *Bus {
 	options = options.withDefaults()
-	b := &Bus{options: options, store: options.Store, observer: observe.New(options.Telemetry), intake: newCrew(), upkeep: newCrew()}
-	if options.Durability.EnableMessageDeduplication {
-		if b.claimStore = options.ClaimStore; b.claimStore == nil && b.store != nil {
-			b.claimStore = b.store
-		}
+	b := &Bus{
+		options: options, observer: observe.New(options.Telemetry), claimStore: options.claimStore(),
+		life: newLifecycle(), routes: newRoutes(),
 	}
-	b.sharesStore = b.store != nil && b.claimStore != nil &&
-		(options.ClaimStore == nil || (reflect.ValueOf(b.store).Comparable() && b.claimStore == dedup.Store(b.store)))
 	b.deduplicator = durability.NewDeduplicator(b.claimStore, options.Durability, options.Telemetry)
-	b.handling, b.abortHandling = context.WithCancelCause(context.Background())
-	b.sends = batch.New(batch.Config[[]durability.Entry, struct{}]{
-		Write:   b.writeEntries,
-		Lanes:   2,
-		Timeout: options.Durability.StoreTimeout,
-		Bytes:   entryBytes,
+	b.queues = queue.NewSet(queue.Config{
+		Config: work.Config{
+			Store:         options.Store,
+			ClaimsInStore: options.Store != nil && b.claimStore != nil && (options.ClaimStore == nil || ability.SameStore(options.Store, b.claimStore)),
+			Durability:    options.Durability, Observer: b.observer, Patience: b.life.patience,
+		},
+		Intake: b.life.intake, Upkeep: b.life.upkeep, InHand: &b.life.inHand, Retry: options.retryRules(nil),
+		Reroute: func(ctx context.Context, envelope message.Envelope) (bool, error) {
+			return b.inbox.reroute(ctx, envelope)
+		},
 	})
+	b.runner = b.queues.Runner()
+	b.sender = &sender{options: &b.options, observer: b.observer, life: b.life, routes: b.routes, queues: b.queues}
+	b.inbox = &inbox{options: &b.options, routes: b.routes, queues: b.queues}
 	return b
 }
 
-// Register adds handlers. It panics once the bus has been started.
+// Register adds handlers. It panics once the bus has been started. Problems
+// with them, such as two for one command, are reported by [Bus.Start].
 func (b *Bus) Register(handlers ...handlers.Handler) {
 	b.declare("a handler", func(d *declarations) { d.handlers = append(d.handlers, handlers...) })
 }
@@ -101,7 +91,7 @@ func (b *Bus) Register(handlers ...handlers.Handler) {
 func (b *Bus) declare(what string, add func(*declarations)) {
 	b.setup.Lock()
 	defer b.setup.Unlock()
-	if b.phase.Load() != phaseNew {
+	if b.life.current() != phaseNew {
 		panic("gulo: " + what + " was added to a bus that has been started")
 	}
 	add(&b.declared)
@@ -119,33 +109,3 @@ func (b *Bus) Manifest() manifest.Manifest {
 // Engine returns the bus's claim engine, for guarding a router or a gRPC server
 // of the user's own beside it. It is nil while deduplication is off.
 func (b *Bus) Engine() *dedup.Engine { return b.deduplicator.Engine() }
-
-// crew is background goroutines that stop together. They never inherit the context of Start, which soon ends.
-type crew struct {
-	ctx     context.Context
-	dismiss context.CancelFunc
-	working sync.WaitGroup
-}
-
-func newCrew() *crew {
-	c := &crew{}
-	c.ctx, c.dismiss = context.WithCancel(context.Background())
-	return c
-}
-
-func (c *crew) start(work func(context.Context)) {
-	c.working.Go(func() { work(c.ctx) })
-}
-
-// wait returns when every goroutine has, or ctx ends.
-func (c *crew) wait(ctx context.Context) {
-	done := make(chan struct{})
-	go func() {
-		c.working.Wait()
-		close(done)
-	}()
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
-}

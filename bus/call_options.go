@@ -5,11 +5,12 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/work"
 	"github.com/gulobus/gulo/message"
 )
 
 // InvokeOption adjusts one call that runs its handler at once.
-type InvokeOption interface{ applyToInvoke(*run) }
+type InvokeOption interface{ applyToInvoke(invocation) invocation }
 
 // SendOption adjusts one Send or Publish.
 type SendOption interface{ applyToSend(*sending) }
@@ -20,23 +21,42 @@ type CallOption interface {
 	SendOption
 }
 
+// invocation is one call. Options take and return it by value, which keeps it off the heap.
+type invocation struct {
+	work.Call
+	replayed *bool
+}
+
 type (
-	invokeOption   func(*run)
 	sendOption     func(*sending)
 	envelopeOption func(*message.Envelope)
 	keyOption      string
+	replayedOption struct{ replayed *bool }
 )
 
-func (o invokeOption) applyToInvoke(r *run)     { o(r) }
 func (o sendOption) applyToSend(s *sending)     { o(s) }
-func (o envelopeOption) applyToInvoke(r *run)   { o(r.fullEnvelope()) }
 func (o envelopeOption) applyToSend(s *sending) { o(&s.envelope) }
 func (o keyOption) applyToSend(s *sending)      { s.envelope.Key = string(o) }
 
-func (o keyOption) applyToInvoke(r *run) {
-	if r.key = string(o); r.envelope != nil {
-		r.envelope.Key = r.key
+func (o envelopeOption) applyToInvoke(call invocation) invocation {
+	if call.Envelope == nil {
+		call.Envelope = &message.Envelope{Key: call.Key}
 	}
+	o(call.Envelope)
+	return call
+}
+
+func (o keyOption) applyToInvoke(call invocation) invocation {
+	call.Key = string(o)
+	if call.Envelope != nil {
+		call.Envelope.Key = call.Key
+	}
+	return call
+}
+
+func (o replayedOption) applyToInvoke(call invocation) invocation {
+	call.replayed = o.replayed
+	return call
 }
 
 // Key gives the deduplication key for the handler's policy, in place of the
@@ -60,9 +80,7 @@ func Correlation(id string) CallOption {
 }
 
 // Replayed sets *replayed to whether the reply was a stored one, so that the handler did not run.
-func Replayed(replayed *bool) InvokeOption {
-	return invokeOption(func(r *run) { r.tellReplayed = replayed })
-}
+func Replayed(replayed *bool) InvokeOption { return replayedOption{replayed} }
 
 // Delay holds the message back for that long after it is stored, by the store's clock.
 func Delay(delay time.Duration) SendOption {
@@ -82,6 +100,7 @@ func ExpireAt(at time.Time) SendOption {
 // Group makes the message wait for those sent to its queue before it with the
 // same group, through their delays and retries and across instances. Other
 // groups run in parallel. A dead letter lets its group move on. An empty group is none.
+// Where the bus has a store, such a message is stored even if its queue is InMemory.
 func Group(group string) SendOption {
 	return sendOption(func(s *sending) { s.envelope.Group = group })
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/fxhook"
 )
 
 // Module provides a *Bus with the handlers of every handlers.Provide, and starts
@@ -44,5 +45,5 @@ func bind(b *Bus, found provided, lifecycle fx.Lifecycle) {
 	for _, set := range found.Sets {
 		b.Register(set...)
 	}
-	lifecycle.Append(fx.Hook{OnStart: b.Start, OnStop: b.Stop})
+	fxhook.Append(lifecycle, b.Start, b.Stop)
 }

@@ -30,8 +30,8 @@ type Check struct {
 
 // Health asks the stores and transports, and waits at most 2 seconds for them.
 func (b *Bus) Health(ctx context.Context) Health {
-	phase := b.phase.Load()
-	health := Health{Live: phase != phaseNew && phase != phaseStopped, Ready: phase == phaseReady}
+	now, store := b.life.current(), b.options.Store
+	health := Health{Live: now != phaseNew && now != phaseStopped, Ready: now == phaseReady}
 	if !health.Ready {
 		return health
 	}
@@ -40,10 +40,10 @@ func (b *Bus) Health(ctx context.Context) Health {
 	add := func(name string, probe func(context.Context) error) {
 		health.Checks, probes = append(health.Checks, Check{Name: name}), append(probes, probe)
 	}
-	if b.store != nil {
-		add("store", b.store.Ping)
+	if store != nil {
+		add("store", store.Ping)
 	}
-	if b.claimStore != nil && !b.sharesStore {
+	if b.claimStore != nil && !b.runner.ClaimsInStore {
 		add("claim store", b.claimStore.Ping)
 	}
 	for _, transport := range b.declared.transports {
@@ -56,18 +56,19 @@ func (b *Bus) Health(ctx context.Context) Health {
 	var wg sync.WaitGroup
 	for i, probe := range probes {
 		wg.Go(func() {
-			if errs[i] = probe(ctx); errs[i] != nil {
+			errs[i] = probe(ctx)
+			if errs[i] != nil {
 				health.Checks[i].Error = errs[i].Error()
 			}
 		})
 	}
 	wg.Wait()
-	health.Ready = errors.Join(errs...) == nil && b.phase.Load() == phaseReady
+	health.Ready = errors.Join(errs...) == nil && b.life.current() == phaseReady
 
-	if b.store != nil {
+	if store != nil {
 		notifications := Check{Name: "notifications"}
-		if err := b.listening.Load(); err != nil && *err != nil {
-			notifications.Error = (*err).Error()
+		if err := b.queues.NotificationsError(); err != nil {
+			notifications.Error = err.Error()
 		}
 		health.Checks = append(health.Checks, notifications)
 	}

@@ -2,11 +2,14 @@ package bus
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/handler"
+	"github.com/gulobus/gulo/internal/retry"
 	"github.com/gulobus/gulo/internal/setting"
 	"github.com/gulobus/gulo/telemetry"
 )
@@ -38,6 +41,10 @@ type Options struct {
 	// Schedules are the recurring messages.
 	Schedules []Schedule
 
+	// Build names this version of the program to operators, who see it in the
+	// registry of instances. The default is the VCS revision that Go recorded.
+	Build string
+
 	// MaxMessageBytes is the largest encoded body that Send and Publish take. The default is 4 MiB.
 	MaxMessageBytes int
 	// ShutdownDelay is how long Stop goes on serving after readiness has dropped,
@@ -45,7 +52,7 @@ type Options struct {
 	ShutdownDelay time.Duration
 }
 
-// QueueOptions configures one queue.
+// QueueOptions configures one queue. The zero value is a stored queue with the defaults below.
 type QueueOptions struct {
 	// Concurrency is how many of its messages one instance handles at once. The default is 100.
 	Concurrency int
@@ -65,12 +72,16 @@ type QueueOptions struct {
 	InMemory bool
 	// Capacity is how many messages a queue in memory holds before senders wait. The default is 10,000.
 	Capacity int
+	// MaxBytes is how many bytes of stored messages one instance has in hand
+	// before it waits to fetch more. A larger message still runs. The default is 64 MiB.
+	MaxBytes int
 }
 
 func (o Options) withDefaults() Options {
 	d := &o.Durability
 	d.Lease = cmp.Or(d.Lease, setting.Lease)
 	d.InboxRetention = cmp.Or(d.InboxRetention, setting.InboxRetention)
+	d.HandlerGrace = cmp.Or(d.HandlerGrace, setting.HandlerGrace)
 	d.StoreTimeout = cmp.Or(d.StoreTimeout, setting.StoreTimeout)
 	d.TransactionWait = cmp.Or(d.TransactionWait, setting.TransactionWait)
 	d.MaxWaitingCalls = cmp.Or(d.MaxWaitingCalls, setting.MaxWaitingCalls)
@@ -78,11 +89,29 @@ func (o Options) withDefaults() Options {
 	return o
 }
 
-func (o QueueOptions) withDefaults() QueueOptions {
-	o.Concurrency = cmp.Or(o.Concurrency, 100)
-	o.HandlerTimeout = cmp.Or(o.HandlerTimeout, time.Minute)
-	o.PollInterval = cmp.Or(o.PollInterval, 500*time.Millisecond)
-	o.MaxCrashes = cmp.Or(o.MaxCrashes, 5)
-	o.Capacity = cmp.Or(o.Capacity, 10_000)
-	return o
+// claimStore returns nil while deduplication is off.
+func (o Options) claimStore() dedup.Store {
+	switch {
+	case !o.Durability.EnableMessageDeduplication:
+		return nil
+	case o.ClaimStore == nil && o.Store != nil:
+		return o.Store
+	}
+	return o.ClaimStore
+}
+
+// retryRules returns a handler's own rules, followed by the bus's.
+func (o Options) retryRules(own []retry.Rule) []retry.Rule {
+	rules := slices.Clone(own)
+	for _, rule := range o.Retry {
+		rules = append(rules, retry.Rule(rule))
+	}
+	return rules
+}
+
+func (o Options) middleware() (wrappers []func(handler.Func) handler.Func) {
+	for _, wrap := range o.Middleware {
+		wrappers = append(wrappers, wrap)
+	}
+	return wrappers
 }

@@ -6,14 +6,35 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"sync/atomic"
 
-	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/internal/handler"
 	"github.com/gulobus/gulo/internal/port"
+	"github.com/gulobus/gulo/internal/queue"
+	"github.com/gulobus/gulo/internal/registry"
+	"github.com/gulobus/gulo/internal/work"
 	"github.com/gulobus/gulo/message"
 )
 
-// route is everywhere that one message type can go.
+// routes knows where every message goes. Start fills it in, and afterwards only the registry's view changes.
+type routes struct {
+	byType      map[reflect.Type]*route
+	byName      map[string]*route
+	byOperation map[string]*binding
+	// retired holds the operations that are gone on purpose, with the names of their messages.
+	retired map[string]string
+	// instances holds nil where the store has no registry.
+	instances atomic.Pointer[registry.Registry]
+}
+
+func newRoutes() *routes {
+	return &routes{
+		byType: map[reflect.Type]*route{}, byName: map[string]*route{},
+		byOperation: map[string]*binding{}, retired: map[string]string{},
+	}
+}
+
+// route is everywhere on this instance that one message type can go.
 type route struct {
 	name        string
 	messageType reflect.Type
@@ -24,22 +45,59 @@ type route struct {
 	remote      func(context.Context, message.Envelope) (port.Encoded, error)
 }
 
-// binding is a handler, or a broker's relay, as this bus runs it.
+// binding is a handler, or a broker's relay, as this bus runs it. A stream's has no Queue.
 type binding struct {
-	handler.Definition
-	name      string // the message's
-	operation string
-	guard     *dedup.Guard
-	// keyHeader is the envelope header that the policy names, in lower case.
-	keyHeader string
-	queue     *queue
-	relay     *port.Relay
+	queue.Recipient
+	// brokerLimit is a relay's port.Relay.MaxBytes.
+	brokerLimit func() int
+	// definition is a handler as it was registered, before middleware wrapped it.
+	definition handler.Definition
+	// upgradesTo is the operation of the handler that this one passes an older message on to.
+	upgradesTo string
 }
 
-// local returns the handlers here that take a queued message of this type.
+// of returns an empty route for a named message that nothing here takes.
+func (rs *routes) of(t reflect.Type) (*route, error) {
+	if r := rs.byType[t]; r != nil {
+		return r, nil
+	}
+	name, err := nameOf(t)
+	if err != nil {
+		return nil, err
+	}
+	if r := rs.byName[name]; r != nil {
+		return nil, fmt.Errorf("%s is named %q, but the bus knows that message as %s", t, name, r.messageType)
+	}
+	return &route{name: name, messageType: t}, nil
+}
+
+// add returns the route of a message type, and makes it known.
+func (rs *routes) add(t reflect.Type) (*route, error) {
+	r, err := rs.of(t)
+	if err == nil && rs.byName[r.name] == nil {
+		r.byShape = map[handler.Shape]*binding{}
+		rs.byName[r.name], rs.byType[valueType(t)], rs.byType[reflect.PointerTo(valueType(t))] = r, r, r
+	}
+	return r, err
+}
+
+// elsewhere returns the registered handlers of a message that this instance lacks.
+func (rs *routes) elsewhere(messageName string) (foreign []registry.Handler) {
+	for _, taker := range rs.instances.Load().View().Takers(messageName) {
+		if rs.byOperation[taker.Operation] == nil {
+			foreign = append(foreign, taker)
+		}
+	}
+	return foreign
+}
+
+// local returns the handlers here that take a queued message of this type. r may be nil.
 func (r *route) local() []*binding {
-	if h := r.byShape[handler.Unary]; h != nil {
-		return append([]*binding{h}, r.subscribers...)
+	switch {
+	case r == nil:
+		return nil
+	case r.isCommand():
+		return append([]*binding{r.byShape[handler.Unary]}, r.subscribers...)
 	}
 	return r.subscribers
 }
@@ -47,7 +105,7 @@ func (r *route) local() []*binding {
 // isCommand reports whether a message that may be either is sent, and not published.
 func (r *route) isCommand() bool { return r.byShape[handler.Unary] != nil }
 
-// recipients returns those to whom a message of this type is published or sent.
+// recipients returns those here to whom a message of this type is published or sent.
 func (r *route) recipients(publish bool) ([]*binding, error) {
 	switch {
 	case publish && r.isCommand() && len(r.subscribers) == 0:
@@ -74,19 +132,22 @@ func (r *route) handler(shape handler.Shape) (*binding, error) {
 	}
 }
 
-// routeOf returns an empty route for a named message that nothing here takes.
-func (b *Bus) routeOf(t reflect.Type) (*route, error) {
-	if r := b.byType[t]; r != nil {
-		return r, nil
-	}
-	name, err := nameOf(t)
+// replier returns the handler of a shape, if its reply can be given to a caller who wants that type. Nil wants any.
+func (r *route) replier(shape handler.Shape, want reflect.Type) (*work.Handler, error) {
+	bound, err := r.handler(shape)
 	if err != nil {
 		return nil, err
 	}
-	if r := b.byName[name]; r != nil {
-		return nil, fmt.Errorf("%s is named %q, but the bus knows that message as %s", t, name, r.messageType)
+	switch h := bound.Handler; {
+	case want == nil || want == h.Reply:
+		return h, nil
+	case h.Reply == nil:
+		return nil, fmt.Errorf("the handler of %s is a Command, which has no reply, but a %s is expected", r.name, want)
+	case want.Kind() == reflect.Interface && h.Reply.Implements(want):
+		return h, nil
+	default:
+		return nil, fmt.Errorf("the handler of %s replies with %s, but a %s is expected", r.name, h.Reply, want)
 	}
-	return &route{name: name, messageType: t}, nil
 }
 
 func nameOf(t reflect.Type) (string, error) {
@@ -105,40 +166,6 @@ func valueType(t reflect.Type) reflect.Type {
 		return t.Elem()
 	}
 	return t
-}
-
-// convert returns msg, which is a T or a *T, as whichever of the two t is.
-func convert(msg message.Message, t reflect.Type) (message.Message, error) {
-	switch value := reflect.ValueOf(msg); {
-	case !value.IsValid() || (value.Kind() == reflect.Pointer && value.IsNil()):
-		return nil, message.Errorf(message.InvalidArgument, "the message is nil")
-	case value.Type() == t:
-		return msg, nil
-	case value.Kind() == reflect.Pointer:
-		return value.Elem().Interface(), nil
-	default:
-		return pointerTo(value), nil
-	}
-}
-
-func pointerTo(value reflect.Value) message.Message {
-	pointer := reflect.New(value.Type())
-	pointer.Elem().Set(value)
-	return pointer.Interface()
-}
-
-// checkReply says why the handler's reply cannot be given to a caller who wants that type. Nil wants any.
-func (h *binding) checkReply(want reflect.Type) error {
-	switch {
-	case want == nil || want == h.Reply:
-		return nil
-	case h.Reply == nil:
-		return fmt.Errorf("the handler of %s is a Command, which has no reply, but a %s is expected", h.name, want)
-	case want.Kind() == reflect.Interface && h.Reply.Implements(want):
-		return nil
-	default:
-		return fmt.Errorf("the handler of %s replies with %s, but a %s is expected", h.name, h.Reply, want)
-	}
 }
 
 func unimplemented(format string, args ...any) error {

@@ -12,6 +12,7 @@ import (
 	"github.com/gulobus/gulo/internal/cronspec"
 	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/internal/text"
+	"github.com/gulobus/gulo/internal/work"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -49,28 +50,30 @@ type recurring struct {
 	publish     bool
 }
 
-func (b *Bus) bindSchedules(found *problems) {
+func bindSchedules(o Options, rs *routes, found *problems) (bound []recurring) {
 	names := map[string]bool{}
-	for _, schedule := range b.options.Schedules {
+	for _, schedule := range o.Schedules {
 		subject := fmt.Sprintf("schedule %q", schedule.Name)
 		found.addIf(text.CheckName(schedule.Name) != nil || len(schedule.Name) > maxScheduleName,
 			"%s: its name must be 1 to %d bytes of printable text", subject, maxScheduleName)
 		found.addIf(names[schedule.Name], "%s: two schedules have this name", subject)
-		found.addIf(schedule.CatchUp < 0 || schedule.CatchUp >= b.options.Durability.InboxRetention,
-			"%s: CatchUp must be shorter than Durability.InboxRetention, %s, or an occurrence could fire twice", subject, b.options.Durability.InboxRetention)
-		found.addIf(schedule.CatchUp > 0 && b.store == nil, "%s: CatchUp needs a store, which remembers what has fired", subject)
+		found.addIf(schedule.CatchUp < 0 || schedule.CatchUp >= o.Durability.InboxRetention,
+			"%s: CatchUp must be shorter than Durability.InboxRetention, %s, or an occurrence could fire twice", subject, o.Durability.InboxRetention)
+		found.addIf(schedule.CatchUp > 0 && o.Store == nil, "%s: CatchUp needs a store, which remembers what has fired", subject)
 		names[schedule.Name] = true
 
-		r, err := b.bindSchedule(schedule)
+		r, err := bindSchedule(schedule, rs)
 		found.add(subject, err)
-		b.recurring = append(b.recurring, r)
+		bound = append(bound, r)
 	}
+	return bound
 }
 
-func (b *Bus) bindSchedule(schedule Schedule) (r recurring, err error) {
+func bindSchedule(schedule Schedule, rs *routes) (r recurring, err error) {
 	schedule.Location = cmp.Or(schedule.Location, time.UTC)
 	r.Schedule = schedule
-	if r.spec, err = cronspec.Parse(schedule.Cron, schedule.Location); err != nil {
+	r.spec, err = cronspec.Parse(schedule.Cron, schedule.Location)
+	if err != nil {
 		return r, fmt.Errorf("its expression %q: %w", schedule.Cron, err)
 	}
 	first := r.spec.Next(time.Now())
@@ -80,7 +83,7 @@ func (b *Bus) bindSchedule(schedule Schedule) (r recurring, err error) {
 	if schedule.Message == nil {
 		return r, errors.New("it has no Message")
 	}
-	route, err := b.routeOf(reflect.TypeOf(schedule.Message(first)))
+	route, err := rs.of(reflect.TypeOf(schedule.Message(first)))
 	if err != nil {
 		return r, err
 	}
@@ -91,7 +94,8 @@ func (b *Bus) bindSchedule(schedule Schedule) (r recurring, err error) {
 	return r, nil
 }
 
-func (b *Bus) recur(ctx context.Context, r recurring) {
+// run fires each occurrence until ctx ends.
+func (r recurring) run(ctx context.Context, from *sender) {
 	for due := r.spec.Next(time.Now().Add(-r.CatchUp)); !due.IsZero() && ctx.Err() == nil; {
 		now := time.Now()
 		if due.After(now) {
@@ -103,25 +107,25 @@ func (b *Bus) recur(ctx context.Context, r recurring) {
 			due = next // of those missed, only the latest fires
 			continue
 		}
-		err := b.fire(ctx, r, due)
+		err := r.fire(ctx, from, due)
 		if errors.Is(err, dedup.ErrStoreUnavailable) {
 			pause.For(ctx, 250*time.Millisecond)
 			continue
 		}
 		if err != nil && ctx.Err() == nil {
-			b.observer.Log.Error("a recurring message could not be sent", "schedule", r.Name, "occurrence", due, "error", err)
+			from.observer.Log.Error("a recurring message could not be sent", "schedule", r.Name, "occurrence", due, "error", err)
 		}
 		due = next
 	}
 }
 
-func (b *Bus) fire(ctx context.Context, r recurring, due time.Time) (err error) {
+func (r recurring) fire(ctx context.Context, from *sender, due time.Time) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			err = b.panicked(ctx, "schedule "+r.Name, value)
+			err = work.Panicked(ctx, from.observer, "schedule "+r.Name, value)
 		}
 	}()
 	key := r.Name + "@" + due.UTC().Format(time.RFC3339)
 	s := &sending{publish: r.publish, occurrence: "schedule " + key, envelope: message.Envelope{Key: key}}
-	return b.send(ctx, r.Message(due.In(r.Location)), s, nil)
+	return from.send(ctx, r.Message(due.In(r.Location)), s, nil)
 }

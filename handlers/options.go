@@ -44,7 +44,10 @@ func Isolation(level sql.IsolationLevel) Option {
 // Authorize asks allow before every call, before any claim, and on repeats too,
 // so a caller who has lost a permission gets no stored reply. An error without a
 // code is answered as PermissionDenied, and its text is not shown. For a queued
-// message, the context has the envelope's caller but none of the sender's other values.
+// message, the context has the envelope's caller but none of the sender's other
+// values, and the handler's timeout applies. There only a coded refusal, such as
+// PermissionDenied, makes a dead letter at once: any other error is retried.
+// allow must not change the message.
 func Authorize[M message.Message](allow func(context.Context, M) error) Option {
 	return option(func(d *handler.Definition) {
 		d.Authorizers = append(d.Authorizers, handler.Authorizer{

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/ability"
 	"github.com/gulobus/gulo/internal/port"
 )
 
@@ -22,19 +22,35 @@ type watchedStore struct {
 	changed    chan struct{}
 }
 
+// Unwrap lets the bus find the store's other abilities.
+func (s *watchedStore) Unwrap() durability.Store { return s.Store }
+
 func (s *watchedStore) Fetch(ctx context.Context, queue string, limit int, lease time.Duration) ([]durability.Delivery, error) {
 	number := s.fetches.Add(1)
 	fetched, err := s.Store.Fetch(ctx, queue, limit, lease)
-	if s.inHand.Add(int64(len(fetched))); len(fetched) == 0 && err == nil {
-		s.foundEmpty.Store(queue, number)
-		s.signal()
-	}
+	s.noteFetch(queue, number, len(fetched), err)
 	return fetched, err
 }
 
-func (s *watchedStore) InTransaction(ctx context.Context) bool {
-	single, ok := s.Store.(dedup.SingleWriter)
-	return ok && single.InTransaction(ctx)
+// FetchSelected keeps the bus from fetching unseen, behind Unwrap.
+func (s *watchedStore) FetchSelected(ctx context.Context, selection durability.Selection) ([]durability.Delivery, bool, error) {
+	selective, ok := ability.FindReplacement[durability.SelectiveFetcher](s.Store)
+	if !ok {
+		fetched, err := s.Fetch(ctx, selection.Queue, selection.Limit, selection.Lease)
+		return fetched, false, err
+	}
+	number := s.fetches.Add(1)
+	fetched, more, err := selective.FetchSelected(ctx, selection)
+	s.noteFetch(selection.Queue, number, len(fetched), err)
+	return fetched, more, err
+}
+
+func (s *watchedStore) noteFetch(queue string, number int64, found int, err error) {
+	s.inHand.Add(int64(found))
+	if found == 0 && err == nil {
+		s.foundEmpty.Store(queue, number)
+		s.signal()
+	}
 }
 
 func (s *watchedStore) signal() {

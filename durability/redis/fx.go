@@ -4,6 +4,7 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/internal/fxhook"
 )
 
 // Module provides a *Store, and the same store as the dedup.Store in which the
@@ -19,6 +20,6 @@ func provide(options Options, lifecycle fx.Lifecycle) (*Store, dedup.Store, erro
 	if err != nil {
 		return nil, nil, err
 	}
-	lifecycle.Append(fx.StopHook(store.Close))
+	fxhook.Append(lifecycle, nil, fx.StopHook(store.Close).OnStop)
 	return store, store, nil
 }

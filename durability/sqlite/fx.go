@@ -4,6 +4,7 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/fxhook"
 )
 
 // Module provides a *Store, also as the bus's durability.Store, and closes it
@@ -17,6 +18,6 @@ func provide(options Options, lifecycle fx.Lifecycle) (*Store, durability.Store,
 	if err != nil {
 		return nil, nil, err
 	}
-	lifecycle.Append(fx.Hook{OnStop: store.Close})
+	fxhook.Append(lifecycle, nil, store.Close)
 	return store, store, nil
 }

@@ -36,6 +36,12 @@ type Definition struct {
 	// Subscriber names an event's handler.
 	Subscriber string
 	IsEvent    bool
+	// StoredAs replaces Subscriber in what is stored, if Renamed is set.
+	StoredAs string
+	Renamed  bool
+	// Retired and Upgrade are set in place of Handle.
+	Retired bool
+	Upgrade *Upgrade
 	// Reply is nil for a command or an event.
 	Message, Reply reflect.Type
 	Handle         Func
@@ -48,6 +54,12 @@ type Definition struct {
 	Queue         string
 	Middleware    []func(Func) Func
 	Retry         []retry.Rule
+}
+
+// Upgrade turns a Definition's Message into a newer type.
+type Upgrade struct {
+	To      reflect.Type
+	Convert func(message.Message) message.Message
 }
 
 // Authorizer decides whether the context's caller may send a message of one type.

@@ -29,6 +29,9 @@ type Bus interface {
 	Store() durability.Store
 	// Ready is the cheap part of health: the bus has started, and has not begun to stop.
 	Ready() bool
+	// Drain is the first part of the bus's Stop: it drops readiness, and stops the
+	// transports and the fetching. It does nothing the second time.
+	Drain(ctx context.Context) error
 
 	// Target finds the handler that a forward leads to, or says why there is
 	// none that fits. A nil reply accepts any handler of the message. Handlers
@@ -82,6 +85,9 @@ type Target interface {
 	// Admit validates and authorizes a message. A transport with a guard of its
 	// own calls it before the claim, so that it runs on repeats too.
 	Admit(ctx context.Context, msg message.Message) error
+	// CheckKey returns the refusal that a handler's policy would give the message
+	// for its key. A transport asks before it queues a message, while the sender can still be told.
+	CheckKey(ctx context.Context, key string, msg message.Message) error
 	// Invoke runs the handler under its own policy. It recovers and logs panics.
 	// The transport logs other uncoded errors, and answers with message.Public.
 	// The error must reach the transport's Guard.Do with its chain intact, since

@@ -80,7 +80,7 @@ func decide(o outcome) decision {
 		return deadLetter(spent, reasonAfterEffect, o.err)
 	}
 	if _, permanent := errors.AsType[*retry.PermanentError](o.err); permanent {
-		return deadLetter(spent, o.permanentReason(), o.err)
+		return deadLetter(spent, o.brokersReasonOr(reasonPermanent), o.err)
 	}
 	if later, ok := errors.AsType[*retry.LaterError](o.err); ok {
 		return putBack(o.attempts, later.At.Sub(o.now), o.err)
@@ -99,7 +99,11 @@ func decide(o outcome) decision {
 	if o.stage < work.Running && isRefusal(o.err) {
 		return deadLetter(o.attempts, observe.Reason(o.err), o.err)
 	}
-	return spendAttempt(o.attempts, o.rules, o.err)
+	decided := spendAttempt(o.attempts, o.rules, o.err)
+	if decided.kind != port.Retried {
+		decided.reason = o.brokersReasonOr(decided.reason)
+	}
+	return decided
 }
 
 // waitsForItsOwn reports whether the message's own claim or store held it up. The
@@ -111,11 +115,12 @@ func (o outcome) waitsForItsOwn() bool {
 	return o.metOutage && errors.Is(o.err, dedup.ErrStoreUnavailable)
 }
 
-func (o outcome) permanentReason() string {
+// brokersReasonOr lets a relay's dead letter say why the broker refused it.
+func (o outcome) brokersReasonOr(reason string) string {
 	if o.relayed {
-		return cmp.Or(message.Public(o.err).Reason, reasonPermanent)
+		return cmp.Or(message.Public(o.err).Reason, reason)
 	}
-	return reasonPermanent
+	return reason
 }
 
 // isRefusal reports whether an error from before the handler would only come again.

@@ -9,6 +9,7 @@ const (
 	Lease               = 30 * time.Second
 	SweepInterval       = 5 * time.Minute
 	InboxRetention      = 24 * time.Hour
+	HandlerGrace        = 5 * time.Minute
 	StoreTimeout        = 5 * time.Second
 	TransactionWait     = 30 * time.Second
 	MaxWaitingCalls     = 8192

@@ -65,10 +65,7 @@ func (r *run) dispatch(ctx context.Context) (err error) {
 func (r *run) executeUnderClaim(ctx context.Context) error {
 	h := r.handler
 	r.result.Stage = Claiming
-	call := dedup.Call{Key: r.sendersKey(), Message: r.call.Message}
-	if h.Claimed != nil {
-		call = h.Claimed(call)
-	}
+	call := h.ClaimFor(r.sendersKey(), r.call.Message)
 	call.Queued = r.call.Delivery != nil
 	answer, err := h.Guard.Do(ctx, call, func(guarded context.Context) ([]byte, error) {
 		// An Optional policy claims nothing for a call without a key.

@@ -45,6 +45,15 @@ func NewHandler(definition handler.Definition, messageName, operation string, sh
 	return h
 }
 
+// ClaimFor returns what Guard is told of a message and its sender's key.
+func (h *Handler) ClaimFor(key string, msg message.Message) dedup.Call {
+	call := dedup.Call{Key: key, Message: msg}
+	if h.Claimed != nil {
+		return h.Claimed(call)
+	}
+	return call
+}
+
 // How far middleware has let a run's handler get.
 const (
 	startPending uint32 = iota

@@ -3,6 +3,8 @@ package natsserver
 import (
 	"github.com/nats-io/nats.go"
 	"go.uber.org/fx"
+
+	"github.com/gulobus/gulo/internal/fxhook"
 )
 
 // Module provides a *Server that starts and stops with the application.
@@ -13,6 +15,6 @@ func Module(options Options) fx.Option {
 
 func provide(options Options, lifecycle fx.Lifecycle) (*Server, nats.InProcessConnProvider) {
 	s := New(options)
-	lifecycle.Append(fx.Hook{OnStart: s.Start, OnStop: s.Stop})
+	fxhook.Append(lifecycle, s.Start, s.Stop)
 	return s, s
 }

@@ -1,0 +1,52 @@
+package bus
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/gulobus/gulo/internal/port"
+	"github.com/gulobus/gulo/manifest"
+)
+
+// describe returns the manifest of a bus that has passed its checks. served is its transports' part.
+func describe(b *Bus, served []manifest.Operation) *manifest.Manifest {
+	m := &manifest.Manifest{
+		Operations: append([]manifest.Operation{}, served...), Queues: []manifest.Queue{}, Schedules: []manifest.Schedule{},
+		Retired: slices.Sorted(maps.Keys(b.routes.retired)),
+	}
+	for _, h := range b.routes.byOperation {
+		if h.Relay != nil {
+			m.Relays = append(m.Relays, h.Operation)
+		} else {
+			m.Operations = append(m.Operations, h.describe(b.runner.ClaimsInStore))
+		}
+	}
+	slices.Sort(m.Relays)
+	slices.SortFunc(m.Operations, func(x, y manifest.Operation) int {
+		return cmp.Or(cmp.Compare(x.Name, y.Name), cmp.Compare(x.Kind, y.Kind), cmp.Compare(x.Handler, y.Handler))
+	})
+	for _, q := range b.queues.Sorted() {
+		described := manifest.Queue{Name: q.Name, Durable: !q.InMemory()}
+		if !q.Options.SendOnly {
+			described.Concurrency = q.Options.Concurrency
+		}
+		m.Queues = append(m.Queues, described)
+	}
+	for _, r := range b.schedules {
+		m.Schedules = append(m.Schedules, manifest.Schedule{Name: r.Name, Cron: r.Cron, TimeZone: r.Location.String(), Message: r.messageName})
+	}
+	slices.SortFunc(m.Schedules, func(x, y manifest.Schedule) int { return cmp.Compare(x.Name, y.Name) })
+	return m
+}
+
+func (h *binding) describe(claimsInStore bool) manifest.Operation {
+	transactional := h.definition.Transactional
+	operation := port.Describe(manifest.KindHandler, h.Operation, h.Handler.Guard.Rules(), transactional && claimsInStore)
+	operation.Message, operation.Subscriber = h.MessageName, h.definition.Subscriber
+	operation.Transactional, operation.UpgradesTo = transactional, h.upgradesTo
+	if h.Queue != nil {
+		operation.Queue = h.Queue.Name
+	}
+	return operation
+}

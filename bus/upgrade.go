@@ -1,0 +1,129 @@
+package bus
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/internal/fingerprint"
+	"github.com/gulobus/gulo/internal/handler"
+	"github.com/gulobus/gulo/internal/work"
+	"github.com/gulobus/gulo/message"
+)
+
+// conversion turns an older message into the type that a handler takes.
+type conversion func(message.Message) (message.Message, error)
+
+// bindUpgrades gives each older message a handler for each handler of the newest one that it leads to.
+func (b binder) bindUpgrades(upgrades []handler.Definition) {
+	byOld := map[reflect.Type]handler.Definition{}
+	for _, upgrade := range upgrades {
+		_, twice := byOld[valueType(upgrade.Message)]
+		b.found.addIf(twice, "%s has two handlers.Upgrade: remove one", upgrade.Message)
+		byOld[valueType(upgrade.Message)] = upgrade
+	}
+	for _, upgrade := range byOld {
+		chain := []handler.Definition{upgrade}
+		for len(chain) <= len(byOld) {
+			next, more := byOld[valueType(chain[len(chain)-1].Upgrade.To)]
+			if !more {
+				break
+			}
+			chain = append(chain, next)
+		}
+		subject := "handlers.Upgrade of " + upgrade.Message.String()
+		if len(chain) > len(byOld) {
+			b.found.addIf(true, "%s: upgrades lead in a circle", subject)
+			continue
+		}
+		b.found.add(subject, b.bindChain(chain))
+	}
+}
+
+func (b binder) bindChain(chain []handler.Definition) error {
+	old := chain[0].Message
+	oldName, err := nameOf(old)
+	if err != nil {
+		return err
+	}
+	newest, err := b.routes.of(chain[len(chain)-1].Upgrade.To)
+	switch {
+	case err != nil:
+		return err
+	case newest.name == oldName:
+		return fmt.Errorf("both types are named %q: give the newer one a name of its own", oldName)
+	case len(newest.local()) == 0:
+		return fmt.Errorf("%s has no handler: register one", newest.name)
+	}
+	for _, to := range newest.local() {
+		if _, retired := b.routes.retired[operationOf(oldName, to.definition)]; !retired {
+			b.bindUpgraded(old, to, converter(chain, to.definition.Message))
+		}
+	}
+	return nil
+}
+
+func converter(chain []handler.Definition, to reflect.Type) conversion {
+	return func(msg message.Message) (_ message.Message, err error) {
+		for _, step := range chain {
+			msg, err = work.Convert(msg, step.Message)
+			if err != nil {
+				return nil, err
+			}
+			msg = step.Upgrade.Convert(msg)
+		}
+		return work.Convert(msg, to)
+	}
+}
+
+// bindUpgraded registers a handler again, under an older message's name. Its
+// claims are those of the build that handled that message itself.
+func (b binder) bindUpgraded(old reflect.Type, to *binding, upgrade conversion) {
+	definition := to.definition
+	definition.Message = old
+	definition.Authorizers = []handler.Authorizer{{Message: old, Allow: admitUpgraded(to.definition.Authorizers, upgrade)}}
+	keyed := old
+	if definition.Policy.Rules().KeyFromMessage {
+		keyed = to.definition.Message
+	}
+	h := b.bindHandler(definition, keyed)
+	if h == nil {
+		return
+	}
+	h.upgradesTo = to.Operation
+	handle := h.Handler.Handle // with its middleware, which sees the newer message
+	h.Handler.Handle = func(ctx context.Context, msg message.Message) (any, error) {
+		upgraded, err := upgrade(msg)
+		if err != nil {
+			return nil, err
+		}
+		return handle(ctx, upgraded)
+	}
+	if keyed == old {
+		return
+	}
+	hash, err := fingerprint.For(old)
+	if definition.Policy.Rules().Kind == dedup.KindIdempotent {
+		b.found.add("handler "+h.Operation, err)
+	}
+	h.Handler.Claimed = func(call dedup.Call) dedup.Call {
+		original := call.Message
+		call.Fingerprint = func() ([32]byte, error) { return hash(original) }
+		call.Message, _ = upgrade(original) // its admission has shown that it converts
+		return call
+	}
+}
+
+func admitUpgraded(authorizers []handler.Authorizer, upgrade conversion) func(context.Context, message.Message) error {
+	return func(ctx context.Context, msg message.Message) error {
+		upgraded, err := upgrade(msg)
+		if err == nil {
+			err = work.Validate(upgraded)
+		}
+		for i := 0; err == nil && i < len(authorizers); i++ {
+			err = authorizers[i].Allow(ctx, upgraded)
+		}
+		return err
+	}
+}
