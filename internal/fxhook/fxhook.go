@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/fx"
@@ -40,6 +41,7 @@ type hook struct {
 
 	mu      sync.Mutex
 	running bool
+	ended   atomic.Bool
 }
 
 func (h *hook) end(ctx context.Context) error {
@@ -49,6 +51,7 @@ func (h *hook) end(ctx context.Context) error {
 		return nil
 	}
 	h.running = false
+	h.ended.Store(true)
 	return h.stop(ctx)
 }
 
@@ -75,7 +78,7 @@ func undoIfAbandoned(ended context.Context, lifecycle fx.Lifecycle) {
 	hooks := starting[lifecycle]
 	delete(starting, lifecycle)
 	mu.Unlock()
-	if !abandoned(ended, lifecycle) {
+	if hooks[0].ended.Load() || !abandoned(ended, lifecycle) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ended), cleanUpTimeout)
