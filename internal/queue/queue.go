@@ -77,7 +77,7 @@ func (q *Queue) WaitForRoom(ctx context.Context) error {
 		if q.memory.WaitForRoom(ctx, stopped, capacity) {
 			return nil
 		}
-		return cmp.Or(ctx.Err(), refusal.NotRunning())
+		return cmp.Or[error](ctx.Err(), refusal.NotRunning())
 	}
 	// A handler may hold what the queue's workers need: a slot, or a lock. So it
 	// waits only for a while, and a worker may overfill the queue rather than wait for itself.
