@@ -50,7 +50,8 @@ func appendDecimal(buf, text []byte) []byte {
 
 	fraction = bytes.TrimRight(fraction, "0")
 	exponent -= int64(len(fraction))
-	if whole = bytes.TrimLeft(whole, "0"); len(whole) == 0 {
+	whole = bytes.TrimLeft(whole, "0")
+	if len(whole) == 0 {
 		fraction = bytes.TrimLeft(fraction, "0")
 	}
 	if len(fraction) == 0 {

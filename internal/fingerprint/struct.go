@@ -51,7 +51,8 @@ func (c *compiler) structure(t reflect.Type, keep func(reflect.StructField) bool
 func (f *field) encode(e *encoder, parent reflect.Value) error {
 	v := parent
 	for _, i := range f.Index {
-		if v = reflect.Indirect(v); !v.IsValid() {
+		v = reflect.Indirect(v)
+		if !v.IsValid() {
 			return nil // inside a nil embedded struct
 		}
 		v = v.Field(i)

@@ -12,7 +12,8 @@ import (
 // resolveUnset works out which values of f say nothing.
 func (f *field) resolveUnset() {
 	if value, ok := parseDefault(f.StructField); ok {
-		if f.unset = f.encoded(value); f.unset != nil {
+		f.unset = f.encoded(value)
+		if f.unset != nil {
 			return
 		}
 	}

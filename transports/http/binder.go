@@ -128,12 +128,12 @@ func (c bindingContext) GetMultipartForm() (*multipart.Form, error) {
 	return edge.ParseForm(c.exchange.request, c.exchange.body)
 }
 
-// unheard is the response writer that Huma gets.
-type unheard struct{}
+// discardingWriter is the response writer that Huma gets, since Gulo writes the answer.
+type discardingWriter struct{}
 
-func (unheard) Header() http.Header         { return http.Header{} }
-func (unheard) Write(p []byte) (int, error) { return len(p), nil }
-func (unheard) WriteHeader(int)             {}
+func (discardingWriter) Header() http.Header         { return http.Header{} }
+func (discardingWriter) Write(p []byte) (int, error) { return len(p), nil }
+func (discardingWriter) WriteHeader(int)             {}
 
 // readBody refuses a body that Huma would misread, or change in silence.
 func readBody(w http.ResponseWriter, r *http.Request, kind bodyKind, limit int64) ([]byte, error) {

@@ -47,7 +47,7 @@ func (f *typedRoute) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x.err = x.incoming.Serve(ctx, func(ctx context.Context) error {
 		x.body, x.err = readBody(w, r, f.body, f.settings.MaxBodyBytes)
 		if x.err == nil {
-			f.bind(bindingContext{humago.NewContext(f.operation, r, unheard{}), context.WithValue(ctx, exchangeKey{}, x), x})
+			f.bind(bindingContext{humago.NewContext(f.operation, r, discardingWriter{}), context.WithValue(ctx, exchangeKey{}, x), x})
 		}
 		return x.err
 	})

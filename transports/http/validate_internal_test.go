@@ -100,7 +100,7 @@ func nearlyValid(t *rapid.T, r huma.Registry, s *huma.Schema, depth int) any {
 func TestUnambiguousBodiesAreJudgedAsHumaJudgesThem(t *testing.T) {
 	registry := newBinder("", "").registry()
 	schema := registry.Schema(reflect.TypeFor[everyRule](), true, "")
-	verdicts := map[bool]int{}
+	byValidity := map[bool]int{}
 	rapid.Check(t, func(t *rapid.T) {
 		for range 20 {
 			body, err := json.MarshalIndent(nearlyValid(t, registry, schema, 0), "", rapid.SampledFrom([]string{"", "\t"}).Draw(t, "indent"))
@@ -113,10 +113,10 @@ func TestUnambiguousBodiesAreJudgedAsHumaJudgesThem(t *testing.T) {
 			got := newValidator(registry, maxViolations)
 			got.document(schema, "body", body)
 			require.Equal(t, len(want.Errors) == 0, len(got.found.Errors) == 0, "%s\nHuma: %v\nours: %v", body, want.Errors, got.found.Errors)
-			verdicts[len(want.Errors) == 0]++
+			byValidity[len(want.Errors) == 0]++
 		}
 	})
-	assert.Greater(t, min(verdicts[true], verdicts[false]), 100, "both verdicts are well tried")
+	assert.Greater(t, min(byValidity[true], byValidity[false]), 100, "valid and invalid bodies are both well tried")
 
 	v := newValidator(registry, maxViolations)
 	v.document(schema, "body", []byte(`{"a":1,"labeled":{"kind":null,"a":-5}}`))
