@@ -33,7 +33,7 @@ type options struct {
 func parseOptions(args []string, usage io.Writer) (o options, err error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	flags.Func("scenario", "`names` of scenarios, or all (default: claim,grpc,http,replay,sealed,queue)", appendList(&o.scenarios))
+	flags.Func("scenario", "`names` of scenarios, or all (default: claim,grpc,http,replay,sealed,sqltx,route,queue)", appendList(&o.scenarios))
 	flags.Func("systems", "`names` of systems, or system/variant (default: all of each scenario)", appendList(&o.systems))
 	flags.Func("callers", "`counts` of concurrent callers (default: the scenario's)", func(list string) error {
 		for _, text := range split(list) {

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/bench/internal/measure"
-	"github.com/gulobus/gulo/bench/test/systems"
+	"github.com/gulobus/gulo/bench/internal/systems"
 )
 
 func scenarios(o options) []scenario {
@@ -25,6 +25,14 @@ func scenarios(o options) []scenario {
 			{name: "gulo", measure: measure.NewKeys(systems.GuloSealed)},
 			{name: "by-hand", measure: measure.NewKeys(systems.ByHand)},
 			{name: "dbos", measure: measure.NewKeys(systems.DBOSSealed)},
+		}},
+		{name: "sqltx", work: "the same handler on SQLTx, beside one on Tx", systems: []system{
+			{name: "gulo", measure: measure.NewKeys(systems.GuloSealedSQL)},
+			{name: "gulo-pgx", measure: measure.NewKeys(systems.GuloSealed)},
+		}},
+		{name: "route", work: "a net/http route that inserts a row in its own transaction", systems: []system{
+			{name: "gulo", measure: measure.NewKeys(systems.SealingRoute)},
+			{name: "by-hand", measure: measure.NewKeys(systems.BehindHTTP(systems.ByHand))},
 		}},
 		{name: "queue", work: "durable sends, until all are handled", duration: 1500 * time.Millisecond, systems: []system{
 			{name: "gulo", measure: measure.Deliveries(queue)},

@@ -31,6 +31,8 @@ var targets = []target{
 	faster("replay", 64, 2, "select"),
 	faster("sealed", 64, 0.8, "by-hand"),
 	faster("sealed", 64, 3, "dbos"),
+	faster("sqltx", 64, 0.85, "gulo-pgx"),
+	faster("route", 64, 0.7, "by-hand"),
 	faster("queue", 64, 5, "river", "watermill"),
 	faster("growth", 0, 0.7, "gulo-empty"),
 	{scenario: "sweep", figure: P99, peers: []string{"gulo-unswept"}, atMost: 2},

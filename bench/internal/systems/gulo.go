@@ -42,7 +42,7 @@ func newBus(options bus.Options) *bus.Bus {
 	return bus.New(options)
 }
 
-func onPostgres(ctx context.Context, r *rig.Round, options bus.Options, tables ...string) (*bus.Bus, error) {
+func openStore(ctx context.Context, r *rig.Round, tables ...string) (*postgres.Store, error) {
 	pool, err := openPool(ctx, r, guloConnections, tables...)
 	if err != nil {
 		return nil, err
@@ -52,6 +52,14 @@ func onPostgres(ctx context.Context, r *rig.Round, options bus.Options, tables .
 		return nil, err
 	}
 	r.Defer(store.Close)
+	return store, nil
+}
+
+func onPostgres(ctx context.Context, r *rig.Round, options bus.Options, tables ...string) (*bus.Bus, error) {
+	store, err := openStore(ctx, r, tables...)
+	if err != nil {
+		return nil, err
+	}
 	options.Store = store
 	return newBus(options), nil
 }
@@ -80,21 +88,6 @@ func (g Gulo) Open(ctx context.Context, r *rig.Round) (measure.Service, error) {
 	}
 	return measure.Service{Call: invoker(b), Stored: r.DB.Counter(countClaims)},
 		start(ctx, r, b, echoHandler(r, handlers.Dedup(dedup.Idempotent(dedup.Window(g.Window)))))
-}
-
-// GuloSealed is a transactional Idempotent handler that inserts an order.
-func GuloSealed(ctx context.Context, r *rig.Round) (measure.Service, error) {
-	b, err := onPostgres(ctx, r, bus.Options{}, createOrders)
-	if err != nil {
-		return measure.Service{}, err
-	}
-	return measure.Service{Call: invoker(b), Stored: r.DB.Counter(countOrders)}, start(ctx, r, b, handlers.Request(func(ctx context.Context, e echo) (echo, error) {
-		tx, err := postgres.Tx(ctx)
-		if err == nil {
-			_, err = tx.Exec(ctx, insertOrder, e.Text)
-		}
-		return echo{r.Handle(e.Text)}, err
-	}, handlers.Transactional(), handlers.Dedup(dedup.Idempotent())))
 }
 
 // GuloSQLite is an Idempotent handler on a SQLite file.

@@ -18,6 +18,8 @@ import (
 	gulohttp "github.com/gulobus/gulo/transports/http"
 )
 
+const echoPattern = "POST /echo"
+
 // GuloHTTP is a typed endpoint in front of an Idempotent handler.
 func GuloHTTP(ctx context.Context, r *rig.Round) (measure.Service, error) {
 	b, err := onPostgres(ctx, r, bus.Options{})
@@ -39,28 +41,37 @@ func BehindHTTP(open measure.OpenService) measure.OpenService {
 		if err != nil {
 			return service, err
 		}
-		call, mux := service.Call, http.NewServeMux()
-		mux.HandleFunc("POST /echo", func(w http.ResponseWriter, request *http.Request) {
-			var e echo
-			err := json.NewDecoder(request.Body).Decode(&e)
-			if err == nil {
-				e.Text, err = call(request.Context(), request.Header.Get(dedup.DefaultHeader), e.Text)
-			}
-			switch {
-			case errors.Is(err, measure.ErrRefused):
-				w.WriteHeader(http.StatusConflict)
-			case err != nil:
-				http.Error(w, err.Error(), http.StatusInternalServerError)
-			default:
-				w.Header().Set("Content-Type", "application/json")
-				_ = json.NewEncoder(w).Encode(e) // the client notices a failure
-			}
-		})
-		server := httptest.NewServer(mux)
-		r.DeferStop(server.Close)
-		service.Call = httpClient(r, server.URL)
+		service.Call = serveRoute(r, echoRoute(service.Call))
 		return service, nil
 	}
+}
+
+func echoRoute(call measure.Call) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		var e echo
+		err := json.NewDecoder(request.Body).Decode(&e)
+		if err == nil {
+			e.Text, err = call(request.Context(), request.Header.Get(dedup.DefaultHeader), e.Text)
+		}
+		switch {
+		case errors.Is(err, measure.ErrRefused):
+			w.WriteHeader(http.StatusConflict)
+		case err != nil:
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		default:
+			w.Header().Set("Content-Type", "application/json")
+			_ = json.NewEncoder(w).Encode(e) // the client notices a failure
+		}
+	})
+}
+
+// serveRoute serves route for the round, and returns its client.
+func serveRoute(r *rig.Round, route http.Handler) measure.Call {
+	mux := http.NewServeMux()
+	mux.Handle(echoPattern, route)
+	server := httptest.NewServer(mux)
+	r.DeferStop(server.Close)
+	return httpClient(r, server.URL)
 }
 
 func httpClient(r *rig.Round, url string) measure.Call {
