@@ -1,0 +1,1 @@
+CREATE TABLE orders (note text NOT NULL);
