@@ -15,9 +15,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/redis"
+	"github.com/gulobus/gulo/handlers"
 	"github.com/gulobus/gulo/internal/testkit/testenv"
 )
 
@@ -113,6 +115,43 @@ func TestTheStoreFollowsANameThatMovesToTheNewPrimary(t *testing.T) {
 		assert.Equal(c, dedup.Applied, answers[1].Verdict)
 	}, patience, tick)
 	assert.NoError(t, store.Ping(t.Context()))
+}
+
+type chargeCard struct{}
+
+func (chargeCard) MessageName() string { return "test.charge_card" }
+
+func TestAReplyOutlivesASpellAsAReplicaWhileItsHandlerFinishes(t *testing.T) {
+	t.Parallel()
+	addr, away := testenv.Redis(t), testenv.Proxy(t, testenv.Redis(t))
+	away.Freeze()
+	var runs atomic.Int32
+	b := bus.New(bus.Options{ClaimStore: open(t, at(addr)), Durability: durability.Options{EnableMessageDeduplication: true}})
+	b.Register(handlers.Request(func(context.Context, chargeCard) (int32, error) {
+		follow(t, addr, away.Addr())
+		return runs.Add(1), nil
+	}, handlers.Dedup(dedup.Idempotent(dedup.Wait(patience)))))
+	require.NoError(t, b.Start(t.Context()))
+	defer func() { assert.NoError(t, b.Stop(context.Background())) }()
+	replies := make(chan int32, 2)
+	charge := func() {
+		reply, err := bus.Invoke[int32](t.Context(), b, chargeCard{}, bus.Key("k"))
+		assert.NoError(t, err)
+		replies <- reply
+	}
+
+	go charge()
+	client := connect(t, addr)
+	require.Eventually(t, func() bool {
+		return strings.Contains(client.Info(t.Context(), "errorstats").Val(), "READONLY")
+	}, patience, tick)
+	require.Eventually(t, func() bool { return !b.Health(t.Context()).Ready }, patience, tick)
+	promote(t, addr)
+
+	assert.EqualValues(t, 1, <-replies)
+	charge()
+	assert.EqualValues(t, 1, <-replies)
+	assert.Eventually(t, func() bool { return b.Health(t.Context()).Ready }, patience, tick)
 }
 
 func TestAReplicaThatLagsNeverSaysThatAClaimIsLost(t *testing.T) {

@@ -43,3 +43,14 @@ func takeConnections(t *testing.T, db *sql.DB, count int) (conns []*sql.Conn) {
 	}
 	return conns
 }
+
+// MakeWriterReadOnly leaves the writer's connections as a file that lost its rights for a while does.
+func MakeWriterReadOnly(t *testing.T, s *Store) {
+	require.NoError(t, s.writer.lock.acquire(t.Context()))
+	defer s.writer.lock.release()
+	for _, conn := range takeConnections(t, s.writer.pool.db, writerConnections) {
+		_, err := conn.ExecContext(t.Context(), `PRAGMA query_only = ON`)
+		require.NoError(t, err)
+		require.NoError(t, conn.Close())
+	}
+}

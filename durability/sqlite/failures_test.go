@@ -95,7 +95,7 @@ func TestAWriterThatBecameReadOnlyRecoversByItself(t *testing.T) {
 	runSQL(t, store, `CREATE TABLE orders (id)`)
 	var runs atomic.Int32
 	b := bus.New(bus.Options{Store: store})
-	b.Register(handlers.Command(func(ctx context.Context, _ placeOrder) error {
+	runBus(t, b, handlers.Command(func(ctx context.Context, _ placeOrder) error {
 		tx, err := sqlite.Tx(ctx)
 		if err != nil {
 			return err
@@ -107,8 +107,6 @@ func TestAWriterThatBecameReadOnlyRecoversByItself(t *testing.T) {
 		_, err = tx.ExecContext(ctx, script)
 		return err
 	}, handlers.Transactional()))
-	require.NoError(t, b.Start(t.Context()))
-	defer func() { assert.NoError(t, b.Stop(context.Background())) }()
 
 	require.NoError(t, b.Send(t.Context(), placeOrder{}))
 

@@ -20,8 +20,6 @@ const (
 	// mostPages is far more than any step needs, and far less than a scan of backlog rows.
 	mostPages = 200
 	backlog   = 30_000
-
-	handlerIndex = `CREATE INDEX IF NOT EXISTS gulo_envelopes_handler ON gulo_envelopes (queue, handler, due_at) WHERE blocked = 0`
 )
 
 func numbers(count int) string {
@@ -155,7 +153,6 @@ func TestOneDueGroupIsFoundAmongAHundredThousandDelayed(t *testing.T) {
 func TestOtherHandlersEntriesDoNotSlowASelection(t *testing.T) {
 	t.Parallel()
 	store := openPrepared(t, fresh(t))
-	runSQL(t, store, handlerIndex)
 	addDelayedGroups(t, store, backlog)
 	runSQL(t, store, `UPDATE gulo_envelopes SET due_at = 0, handler = 'foreign'`)
 
