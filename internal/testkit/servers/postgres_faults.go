@@ -76,6 +76,7 @@ func (p *Postgres) RefuseWrites(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(errors.ErrUnsupported, err)
 	}
+	earlier := p.logSize()
 	// The first log file that does not exist yet becomes a link, so that none is overwritten.
 	names, err := p.query(ctx, `SELECT pg_walfile_name(pg_current_wal_insert_lsn() + n * pg_size_bytes(current_setting('wal_segment_size')))
 		FROM generate_series(1, 1000) AS n`)
@@ -92,12 +93,11 @@ func (p *Postgres) RefuseWrites(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	earlier := len(p.Log())
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	return poll(ctx, func() bool {
 		_, _ = p.query(ctx, `SELECT pg_create_restore_point('full'), pg_switch_wal()`) // this fails once it has worked
-		return bytes.Contains(p.Log()[earlier:], []byte("No space left on device"))
+		return bytes.Contains(p.logFrom(earlier), []byte("No space left on device"))
 	})
 }
 

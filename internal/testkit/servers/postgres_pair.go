@@ -59,6 +59,22 @@ func (p *PostgresPair) Switchover(ctx context.Context) error {
 	return err
 }
 
+// StopReplication cuts the standby off and leaves it running, so commits wait and it
+// falls behind. Only a [PostgresPair.Switchover] and its Rejoin undo that.
+func (p *PostgresPair) StopReplication(ctx context.Context) error {
+	err := p.Standby.Set(ctx, "primary_conninfo", "")
+	if err != nil {
+		return err
+	}
+	return p.Standby.await(ctx, `SELECT count(*) FROM pg_stat_wal_receiver`, "0")
+}
+
+// CancelWaitingCommits cancels the waits for the standby of the sessions with an application_name.
+func (p *PostgresPair) CancelWaitingCommits(ctx context.Context, application string) error {
+	_, err := p.Primary.query(ctx, `SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND application_name = '`+application+`'`)
+	return err
+}
+
 // Rejoin rebuilds the old primary as the new one's synchronous standby, on the same port.
 func (p *PostgresPair) Rejoin(ctx context.Context) error {
 	p.Standby.StopImmediate()

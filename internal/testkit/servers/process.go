@@ -69,9 +69,28 @@ func (p *process) Start(ctx context.Context) error {
 }
 
 // Log returns the output of all of the server's runs.
-func (p *process) Log() []byte {
-	output, _ := os.ReadFile(filepath.Join(p.dir, "log")) // there is none before the first run
-	return output
+func (p *process) Log() []byte { return p.logFrom(0) }
+
+func (p *process) logPath() string { return filepath.Join(p.dir, "log") }
+
+func (p *process) logSize() int64 {
+	info, err := os.Stat(p.logPath())
+	if err != nil {
+		return 0 // there is none before the first run
+	}
+	return info.Size()
+}
+
+// logFrom spares those who poll from reading all of a long run's output.
+func (p *process) logFrom(offset int64) []byte {
+	log, err := os.Open(p.logPath())
+	if err != nil {
+		return nil
+	}
+	defer log.Close()
+	output := make([]byte, p.logSize()-offset)
+	n, _ := log.ReadAt(output, offset) // a poller reads again
+	return output[:n]
 }
 
 // Kill ends the server with SIGKILL, and keeps its data.
@@ -157,8 +176,8 @@ func (p *process) launchOnFreePort(ctx context.Context, prepare func() error) (e
 }
 
 func (p *process) launch(ctx context.Context) error {
-	earlier := len(p.Log())
-	log, err := os.OpenFile(filepath.Join(p.dir, "log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	earlier := p.logSize()
+	log, err := os.OpenFile(p.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -187,7 +206,7 @@ func (p *process) launch(ctx context.Context) error {
 	var output []byte
 	err = poll(ctx, func() bool {
 		alive := p.running()
-		output = p.Log()[earlier:]
+		output = p.logFrom(earlier)
 		return !alive || bytes.Contains(output, []byte(p.readyLine))
 	})
 	if err == nil && !p.running() {

@@ -20,6 +20,7 @@ type Proxy struct {
 	refusing bool
 	thawed   chan struct{} // nil unless frozen
 	trap     *trap
+	hold     *hold
 }
 
 // A link is one client's connection and the proxy's own to the server.
@@ -36,6 +37,11 @@ type link struct {
 type trap struct {
 	needle  []byte
 	dropped chan struct{}
+}
+
+type hold struct {
+	needle            []byte
+	reached, released chan struct{}
 }
 
 // StartProxy listens on a free loopback port, and forwards to upstreamAddr.
@@ -104,6 +110,16 @@ func (p *Proxy) DropAnswerTo(needle []byte) (dropped <-chan struct{}) {
 		l.tail = nil
 	}
 	return p.trap.dropped
+}
+
+// HoldRequest keeps back the next client write that contains needle, and closes
+// reached when it has one. Call release once, to send it on or to stop looking.
+func (p *Proxy) HoldRequest(needle []byte) (reached <-chan struct{}, release func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	h := &hold{needle: bytes.Clone(needle), reached: make(chan struct{}), released: make(chan struct{})}
+	p.hold = h
+	return h.reached, func() { close(h.released) }
 }
 
 // Close closes the port and every connection, and waits for the proxy's goroutines.
@@ -180,7 +196,24 @@ func (p *Proxy) waitWhileFrozen(l *link) {
 	}
 }
 
+func (p *Proxy) waitIfHeld(l *link, request []byte) {
+	p.mu.Lock()
+	h := p.hold
+	if h == nil || !bytes.Contains(request, h.needle) {
+		p.mu.Unlock()
+		return
+	}
+	p.hold = nil
+	p.mu.Unlock()
+	close(h.reached)
+	select {
+	case <-h.released:
+	case <-l.ctx.Done():
+	}
+}
+
 func (p *Proxy) passRequest(l *link, data []byte) bool {
+	p.waitIfHeld(l, data)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.trap == nil || l.sprung != nil {

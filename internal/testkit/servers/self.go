@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"syscall"
 )
 
@@ -20,13 +21,10 @@ func StartSelf(ctx context.Context, args ...string) (*Self, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Self{process{
-		program:   program,
-		readyLine: ReadyLine,
-		quit:      syscall.SIGKILL,
-		args:      func(port string) []string { return append(args[:len(args):len(args)], port) },
-	}}
-	if err = s.makeDir(); err == nil {
+	s := &Self{process{program: program, readyLine: ReadyLine, quit: syscall.SIGKILL}}
+	s.SetArgs(args...)
+	err = s.makeDir()
+	if err == nil {
 		s.owner = nil // the program may be where nobody cannot reach it
 		err = s.launchOnFreePort(ctx, nil)
 	}
@@ -34,6 +32,11 @@ func StartSelf(ctx context.Context, args ...string) (*Self, error) {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+// SetArgs replaces [StartSelf]'s args, from the next start on.
+func (s *Self) SetArgs(args ...string) {
+	s.args = func(port string) []string { return append(slices.Clone(args), port) }
 }
 
 // Running reports whether the process exists, frozen or not.
