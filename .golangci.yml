@@ -35,58 +35,142 @@ linters:
         - name: package-comments
         - name: receiver-naming
         - name: var-naming
-    # From the top: cmd and samples; admin and console; transports; bus;
-    # handlers; the stores; durability; dedup; message.
+    # From the top: cmd and samples; admin and console; transports; internal/forward;
+    # internal/broker; bus; internal/queue; internal/work and internal/registry;
+    # handlers; the stores; durability; dedup; message. Each "below" rule keeps
+    # one layer from all that lie under it.
     depguard:
       rules:
-        message:
+        below-admin-and-console:
+          list-mode: lax
+          files:
+            - "${base-path}/transports/**"
+            - "${base-path}/internal/forward/**"
+            - "${base-path}/internal/broker/**"
+            - "${base-path}/bus/**"
+            - "${base-path}/internal/queue/**"
+            - "${base-path}/internal/work/**"
+            - "${base-path}/internal/registry/**"
+            - "${base-path}/handlers/**"
+            - "${base-path}/durability/**"
+            - "${base-path}/dedup/**"
+            - "${base-path}/message/**"
+            - "!$test"
+          deny:
+            - { pkg: github.com/gulobus/gulo/admin, desc: imports point down }
+            - { pkg: github.com/gulobus/gulo/console, desc: imports point down }
+        below-transports:
+          list-mode: lax
+          files:
+            - "${base-path}/internal/forward/**"
+            - "${base-path}/internal/broker/**"
+            - "${base-path}/bus/**"
+            - "${base-path}/internal/queue/**"
+            - "${base-path}/internal/work/**"
+            - "${base-path}/internal/registry/**"
+            - "${base-path}/handlers/**"
+            - "${base-path}/durability/**"
+            - "${base-path}/dedup/**"
+            - "${base-path}/message/**"
+            - "!$test"
+          deny:
+            - { pkg: github.com/gulobus/gulo/transports, desc: imports point down }
+        below-forward:
+          list-mode: lax
+          files:
+            - "${base-path}/internal/broker/**"
+            - "${base-path}/bus/**"
+            - "${base-path}/internal/queue/**"
+            - "${base-path}/internal/work/**"
+            - "${base-path}/internal/registry/**"
+            - "${base-path}/handlers/**"
+            - "${base-path}/durability/**"
+            - "${base-path}/dedup/**"
+            - "${base-path}/message/**"
+            - "!$test"
+          deny:
+            - { pkg: github.com/gulobus/gulo/internal/forward, desc: imports point down }
+        below-broker:
+          list-mode: lax
+          files:
+            - "${base-path}/bus/**"
+            - "${base-path}/internal/queue/**"
+            - "${base-path}/internal/work/**"
+            - "${base-path}/internal/registry/**"
+            - "${base-path}/handlers/**"
+            - "${base-path}/durability/**"
+            - "${base-path}/dedup/**"
+            - "${base-path}/message/**"
+            - "!$test"
+          deny:
+            - { pkg: github.com/gulobus/gulo/internal/broker, desc: imports point down }
+        below-bus:
+          list-mode: lax
+          files:
+            - "${base-path}/internal/queue/**"
+            - "${base-path}/internal/work/**"
+            - "${base-path}/internal/registry/**"
+            - "${base-path}/handlers/**"
+            - "${base-path}/durability/**"
+            - "${base-path}/dedup/**"
+            - "${base-path}/message/**"
+            - "!$test"
+          deny:
+            - { pkg: github.com/gulobus/gulo/bus, desc: imports point down }
+        below-queue:
+          list-mode: lax
+          files:
+            - "${base-path}/internal/work/**"
+            - "${base-path}/internal/registry/**"
+            - "${base-path}/handlers/**"
+            - "${base-path}/durability/**"
+            - "${base-path}/dedup/**"
+            - "${base-path}/message/**"
+            - "!$test"
+          deny:
+            - { pkg: github.com/gulobus/gulo/internal/queue, desc: imports point down }
+        below-work:
+          list-mode: lax
+          files:
+            - "${base-path}/handlers/**"
+            - "${base-path}/durability/**"
+            - "${base-path}/dedup/**"
+            - "${base-path}/message/**"
+            - "!$test"
+          deny:
+            - { pkg: github.com/gulobus/gulo/internal/work, desc: imports point down }
+            - { pkg: github.com/gulobus/gulo/internal/registry, desc: imports point down }
+        below-handlers:
+          list-mode: lax
+          files:
+            - "${base-path}/durability/**"
+            - "${base-path}/dedup/**"
+            - "${base-path}/message/**"
+            - "!$test"
+          deny:
+            - { pkg: github.com/gulobus/gulo/handlers, desc: imports point down }
+        below-durability:
+          list-mode: lax
+          files:
+            - "${base-path}/dedup/**"
+            - "${base-path}/message/**"
+            - "!$test"
+          deny:
+            - { pkg: github.com/gulobus/gulo/durability, desc: imports point down }
+        below-dedup:
           list-mode: lax
           files:
             - "${base-path}/message/**"
             - "!$test"
           deny:
             - { pkg: github.com/gulobus/gulo/dedup, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/durability, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/handlers, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/bus, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/transports, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/admin, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/console, desc: imports point down }
-        dedup:
-          list-mode: lax
-          files:
-            - "${base-path}/dedup/**"
-            - "!$test"
-          deny:
-            - { pkg: github.com/gulobus/gulo/durability, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/handlers, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/bus, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/transports, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/admin, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/console, desc: imports point down }
-        durability:
+        below-stores:
           list-mode: lax
           files:
             - "${base-path}/durability/*.go"
             - "!$test"
           deny:
             - { pkg: github.com/gulobus/gulo/durability/, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/handlers, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/bus, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/transports, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/admin, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/console, desc: imports point down }
-        stores:
-          list-mode: lax
-          files:
-            - "${base-path}/durability/*/**"
-            - "!$test"
-          deny:
-            - { pkg: github.com/gulobus/gulo/handlers, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/bus, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/transports, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/admin, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/console, desc: imports point down }
         postgres:
           list-mode: lax
           files:
@@ -111,33 +195,6 @@ linters:
           deny:
             - { pkg: github.com/gulobus/gulo/durability/postgres, desc: imports never point sideways }
             - { pkg: github.com/gulobus/gulo/durability/sqlite, desc: imports never point sideways }
-        handlers:
-          list-mode: lax
-          files:
-            - "${base-path}/handlers/**"
-            - "!$test"
-          deny:
-            - { pkg: github.com/gulobus/gulo/bus, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/transports, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/admin, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/console, desc: imports point down }
-        bus:
-          list-mode: lax
-          files:
-            - "${base-path}/bus/**"
-            - "!$test"
-          deny:
-            - { pkg: github.com/gulobus/gulo/transports, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/admin, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/console, desc: imports point down }
-        transports:
-          list-mode: lax
-          files:
-            - "${base-path}/transports/**"
-            - "!$test"
-          deny:
-            - { pkg: github.com/gulobus/gulo/admin, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/console, desc: imports point down }
         grpc:
           list-mode: lax
           files:
@@ -168,6 +225,7 @@ linters:
             - "${base-path}/handlers/**"
             - "${base-path}/bus/**"
             - "${base-path}/transports/**"
+            - "${base-path}/internal/{forward,broker,queue,work,registry}/**"
             - "!${base-path}/bus/bustest/**"
             - "!$test"
           deny:
@@ -201,11 +259,14 @@ linters:
             - "${base-path}/transports/**"
             - "${base-path}/admin/**"
             - "${base-path}/console/**"
+            - "${base-path}/internal/**"
+            - "!${base-path}/internal/testkit/**"
             - "!$test"
           deny:
             - { pkg: github.com/gulobus/gulo/cmd, desc: imports point down }
             - { pkg: github.com/gulobus/gulo/samples, desc: imports point down }
-            - { pkg: github.com/gulobus/gulo/internal/testkit/testenv, desc: it is for tests }
+            - { pkg: github.com/gulobus/gulo/internal/testkit, desc: it is for tests }
+            - { pkg: github.com/gulobus/gulo/test, desc: it is for tests }
 
 issues:
   max-issues-per-linter: 0

@@ -51,10 +51,7 @@ func newPostgres(t *testing.T) *database {
 	t.Helper()
 	db := &database{t: t}
 	db.url, db.schema = testenv.PostgresSchema(t)
-	var err error
-	db.direct, err = sql.Open("pgx", db.url)
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, db.direct.Close()) })
+	db.connect()
 	db.exec(`CREATE SCHEMA ` + db.schema)
 	db.exec(`CREATE TABLE ` + db.table("effects") + ` (name text)`)
 	return db
@@ -63,9 +60,20 @@ func newPostgres(t *testing.T) *database {
 func newSQLite(t *testing.T) *database {
 	t.Helper()
 	db := &database{t: t, path: filepath.Join(t.TempDir(), "test.db")}
-	db.direct = db.openSQLite().DB()
+	db.connect()
 	db.exec(`CREATE TABLE ` + db.table("effects") + ` (name text)`)
 	return db
+}
+
+func (db *database) connect() {
+	if !db.isPostgres() {
+		db.direct = db.openSQLite().DB()
+		return
+	}
+	var err error
+	db.direct, err = sql.Open("pgx", db.url)
+	require.NoError(db.t, err)
+	db.t.Cleanup(func() { assert.NoError(db.t, db.direct.Close()) })
 }
 
 func (db *database) isPostgres() bool { return db.url != "" }

@@ -199,3 +199,8 @@ func (l *logbook) await(t *testing.T, phrase string) {
 	t.Helper()
 	eventually(t, "a log line with "+phrase, func() bool { return strings.Contains(l.String(), phrase) })
 }
+
+// lines returns those that have a phrase.
+func (l *logbook) lines(phrase string) []string {
+	return slices.DeleteFunc(strings.Split(l.String(), "\n"), func(line string) bool { return !strings.Contains(line, phrase) })
+}

@@ -124,6 +124,28 @@ func TestALaterStartHookThatFailsLeavesNothingRunning(t *testing.T) {
 	}
 }
 
+// It looks at every goroutine, so it runs alone.
+func TestAStartThatTimesOutLeavesNothingRunning(t *testing.T) {
+	for name, create := range databases {
+		t.Run(name, func(t *testing.T) {
+			db := create(t)
+			before := goleak.IgnoreCurrent()
+			var b *bus.Bus
+			starting, timeOut := context.WithCancel(t.Context())
+			defer timeOut()
+			slow := fx.StartHook(func(ctx context.Context) error {
+				timeOut()
+				return ctx.Err()
+			})
+			app := fx.New(append(db.modules(bus.Options{}), handlers.Supply(handlers.Command(ignore[job])), fx.Populate(&b),
+				fx.Invoke(func(lifecycle fx.Lifecycle) { lifecycle.Append(slow) }))...)
+			require.ErrorIs(t, app.Start(starting), context.Canceled)
+			eventually(t, "the end of every goroutine", func() bool { return goleak.Find(before) == nil })
+			assert.False(t, b.Health(t.Context()).Live)
+		})
+	}
+}
+
 func TestWorkersAndTheSweeperOutliveTheContextOfTheStart(t *testing.T) {
 	onEachStore(t, func(t *testing.T, db *database) {
 		var (
