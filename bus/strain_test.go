@@ -20,6 +20,7 @@ import (
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/message"
 )
 
 const (
@@ -173,7 +174,7 @@ func TestStartUpWarnsOfWhatCannotTravelAndOfChangedSchedules(t *testing.T) {
 		log      logbook
 		received journal[lossy]
 	)
-	options := bus.Options{Schedules: []bus.Schedule{{Name: "odd", Cron: "@every 3600500ms", Message: job{}}}}
+	options := bus.Options{Schedules: []bus.Schedule{{Name: "odd", Cron: "@every 3600500ms", Message: func(time.Time) message.Message { return job{} }}}}
 	options.Telemetry.Logger = log.logger()
 	b := start(t, newBus(t, options), handlers.Command(received.handle), handlers.Command(ignore[job]))
 
