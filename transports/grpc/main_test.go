@@ -17,9 +17,11 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/testkit/testbus"
 	testv1 "github.com/gulobus/gulo/internal/testkit/testproto/v1"
 	"github.com/gulobus/gulo/message"
+	"github.com/gulobus/gulo/telemetry"
 	gulogrpc "github.com/gulobus/gulo/transports/grpc"
 )
 
@@ -138,7 +140,7 @@ var styles = map[string]style{
 	}},
 	"own server": {serve: func(t *testing.T, b *bus.Bus, do work, p policies) (string, error) {
 		require.NoError(t, b.Start(t.Context()))
-		guards := gulogrpc.NewInterceptors(b.Engine(), gulogrpc.InterceptorOptions{Caller: callerOf, Telemetry: testbus.Quiet})
+		guards := gulogrpc.NewInterceptors(b.Engine(), gulogrpc.InterceptorOptions{Caller: callerOf, Telemetry: telemetry.Options{Logger: port.Of(b).Observer().Log}})
 		for name, policy := range p {
 			guards.Dedup(name, policy)
 		}

@@ -87,7 +87,10 @@ type answer struct {
 	replayed bool
 }
 
-var wire = &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true}}
+var wire = &http.Client{
+	Transport:     &http.Transport{DisableKeepAlives: true, DisableCompression: true},
+	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+}
 
 // try sends JSON as "ann" with the key "k", unless headers, which are names and values, say otherwise.
 func (c client) try(ctx context.Context, route, body string, headers ...string) (answer, error) {
