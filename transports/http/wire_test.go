@@ -114,10 +114,13 @@ func TestBaggageReachesTheHandlerThroughAQueueToo(t *testing.T) {
 	})
 }
 
+type lookUp struct {
+	ID string `path:"id"`
+}
+
+func (lookUp) MessageName() string { return "test.look_up" }
+
 func TestAServerSpanFollowsTheConventions(t *testing.T) {
-	type lookUp struct {
-		ID string `path:"id"`
-	}
 	spans, traceID := tracetest.NewSpanRecorder(), strings.Repeat("ab", 16)
 	b := testbus.New(t, bus.Options{Telemetry: telemetry.Options{TracerProvider: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))}})
 	b.Register(handlers.Command(func(context.Context, lookUp) error { return nil }))
