@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
@@ -29,7 +30,26 @@ type methodKey struct{}
 // completes apart, after the RPC returns.
 //
 // The call's key goes on to the handler's own policy. If R is struct{}, a Command fits too.
+// Return its error as it is: the client gets the code and text, and the cause is logged.
 func Forward[R, Response any](ctx context.Context, b *bus.Bus, msg message.Message, toResponse func(R) Response) (response Response, err error) {
+	m, found := ctx.Value(methodKey{}).(*method)
+	if found {
+		return forwardFrom(ctx, m, b, msg, toResponse)
+	}
+	// The RPC has no policy and is on the user's own server, so nothing around it will log or word its error.
+	name, _ := grpc.Method(ctx)
+	m = newMethod(signature{name: name}, &InterceptorOptions{}, port.Of(b).Observer(), "")
+	err = m.edge.Serve(ctx, nil, func(ctx context.Context) (err error) {
+		response, err = forwardFrom(ctx, m, b, msg, toResponse)
+		return err
+	})
+	if err != nil {
+		return response, answered{err, status.Convert(m.answer(ctx, err))}
+	}
+	return response, nil
+}
+
+func forwardFrom[R, Response any](ctx context.Context, m *method, b *bus.Bus, msg message.Message, toResponse func(R) Response) (response Response, err error) {
 	p := port.Of(b)
 	if !p.Ready() && len(b.Manifest().Operations) == 0 {
 		return response, refusal.NotRunning()
@@ -37,11 +57,6 @@ func Forward[R, Response any](ctx context.Context, b *bus.Bus, msg message.Messa
 	target, err := p.Target(reflect.TypeOf(msg), replyType[R](), handler.Unary)
 	if err != nil {
 		return response, err
-	}
-	m, found := ctx.Value(methodKey{}).(*method)
-	if !found { // the RPC has no policy, and is on the user's own server
-		name, _ := grpc.Method(ctx)
-		m = newMethod(signature{name: name}, &InterceptorOptions{}, p.Observer(), "")
 	}
 	// The RPC's own edge has taken the claim, and will map and log the error that the RPC returns.
 	inner := forward.Edge{Name: m.name, Log: m.edge.Log, Claimed: true, Target: target, HandlerHeader: handlerHeader(target.Rules(), m.header)}

@@ -178,6 +178,29 @@ func TestAServerOfTheUsersRunsNothingOutsideItsBusesLife(t *testing.T) {
 	}
 }
 
+func TestForwardFromAnRPCWithoutAPolicyKeepsTheCodeAndHidesTheCause(t *testing.T) {
+	for want, failure := range map[codes.Code]error{
+		codes.NotFound: &message.Error{Code: message.NotFound, Text: "no such invoice", Cause: testbus.ErrSecret},
+		codes.Internal: testbus.ErrSecret,
+	} {
+		var log testbus.Log
+		b := testbus.New(t, bus.Options{Telemetry: log.Telemetry()})
+		b.Register(handlers.Request(func(context.Context, Pay) (string, error) { return "", failure }))
+		require.NoError(t, b.Start(t.Context()))
+		server := grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			response, err := handle(ctx, request)
+			assert.ErrorIs(t, err, failure, "the user's own interceptor can still tell errors apart")
+			return response, err
+		}))
+		testv1.RegisterEchoServer(server, echoServer{bus: b})
+
+		_, err := echo{conn: dial(t, listen(t, server), gulogrpc.Retrier{})}.call(t.Context(), "Unary", "ok")
+		require.Equal(t, want, status.Code(err))
+		assert.NotContains(t, err.Error(), "secret")
+		assert.Len(t, log.With("secret"), 1)
+	}
+}
+
 // The test names the compressor without importing it, which would register it for the server too.
 func TestACompressedCallIsServedWithItsBaggage(t *testing.T) {
 	plan := func(ctx context.Context, _ string) (string, error) {

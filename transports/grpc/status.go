@@ -52,6 +52,15 @@ type passedThrough struct {
 
 func (p passedThrough) Unwrap() error { return p.error }
 
+// answered is an error that gRPC sends as status, and that its RPC can still match with errors.Is.
+type answered struct {
+	error
+	status *status.Status
+}
+
+func (a answered) Unwrap() error              { return a.error }
+func (a answered) GRPCStatus() *status.Status { return a.status }
+
 // statusAsError returns the status in err's chain as a coded error, or nil if there is none.
 func statusAsError(err error) *message.Error {
 	own := statusIn(err)
