@@ -87,7 +87,7 @@ func (r *route) bind() (_ manifest.Operation, problems []error) {
 	if len(problems) > 0 {
 		return manifest.Operation{}, problems
 	}
-	e.HandlerHeader = forward.HandlerHeader(e.Target.Rules(), cmp.Or(e.Guard.Rules().Header, options.Header))
+	e.HandlerHeader = forward.TargetHeader(e.Target, cmp.Or(e.Guard.Rules().Header, options.Header))
 	e.NeedsCaller = e.Replays() && !options.Anonymous
 	return e.Target.Describe(manifest.Kind(transport), e.Name, e.Guard.Rules(), e.HandlerHeader), nil
 }

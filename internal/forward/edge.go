@@ -75,6 +75,16 @@ func HandlerHeader(handler dedup.Rules, edgeHeader string) string {
 	return cmp.Or(handler.Header, edgeHeader, dedup.DefaultHeader)
 }
 
+// TargetHeader is [HandlerHeader] for a target that may have several handlers. The
+// rules of an event are its first guarded subscriber's, and a later one may need the sender's key.
+func TargetHeader(target port.Target, edgeHeader string) string {
+	rules := target.Rules()
+	if rules.KeyFromMessage && target.NeedsKey() {
+		rules = dedup.Rules{Kind: rules.Kind}
+	}
+	return HandlerHeader(rules, edgeHeader)
+}
+
 // Serve authenticates a call, and gives handle a context with its caller. If
 // identify is nil, the caller is the one that ctx has. Serve turns a panic into
 // an error, and logs each failure once. The transport answers with

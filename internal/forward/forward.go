@@ -119,6 +119,9 @@ func (e *Edge) admit(ctx context.Context, request Request) (call port.Call, err 
 	if e.HandlerHeader != "" {
 		call.Key, err = request.Key(e.HandlerHeader)
 	}
+	if err == nil && e.Enqueues {
+		err = e.Target.CheckKey(ctx, call.Key, call.Message)
+	}
 	return call, err
 }
 

@@ -187,7 +187,7 @@ func (c *checker) bindHandler(f *typedRoute) {
 		return
 	}
 	if !edge.IsSafe(f.method) {
-		f.handlerHeader = forward.HandlerHeader(f.target.Rules(), cmp.Or(f.guard.Rules().Header, f.settings.Header))
+		f.handlerHeader = forward.TargetHeader(f.target, cmp.Or(f.guard.Rules().Header, f.settings.Header))
 	} else if f.target.NeedsKey() {
 		c.report(f.name, fmt.Errorf("handler %s needs a key, which a GET never passes on: use POST, or make the policy dedup.Optional", f.target.Operation()))
 	}

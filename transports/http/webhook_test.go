@@ -133,8 +133,12 @@ func TestEnqueueRefusesAKeyThatWouldDoomItsMessage(t *testing.T) {
 	}{
 		"command":          {handlers.Set{handlers.Command(record, handlers.Dedup(dedup.Deduplicated()))}, true},
 		"later subscriber": {handlers.Set{handlers.Event("a", record), handlers.Event("b", record, handlers.Dedup(dedup.Deduplicated()))}, true},
-		"key in message":   {handlers.Set{handlers.Command(record, handlers.Dedup(dedup.Deduplicated(fromStep)))}, true},
-		"optional":         {handlers.Set{handlers.Command(record, handlers.Dedup(dedup.Deduplicated(dedup.Optional())))}, false},
+		"subscriber after one with its key in the message": {handlers.Set{
+			handlers.Event("a", record, handlers.Dedup(dedup.Deduplicated(dedup.KeyFrom(func(n note) string { return "step " + n.Step })))),
+			handlers.Event("b", record, handlers.Dedup(dedup.Deduplicated())),
+		}, true},
+		"key in message": {handlers.Set{handlers.Command(record, handlers.Dedup(dedup.Deduplicated(fromStep)))}, true},
+		"optional":       {handlers.Set{handlers.Command(record, handlers.Dedup(dedup.Deduplicated(dedup.Optional())))}, false},
 	}
 	for name, test := range cases {
 		t.Run(name, func(t *testing.T) {
