@@ -11,7 +11,7 @@ import (
 	"github.com/gulobus/gulo/message"
 )
 
-// Recover, when deferred, logs a panic and puts an Internal error in *err. A
+// Recover must be deferred. It logs a panic and puts an Internal error in *err. A
 // transport needs it only for the user's code that runs outside Serve's goroutine.
 func (e *Edge) Recover(ctx context.Context, err *error) {
 	value := recover()

@@ -43,7 +43,7 @@ func TestAHundredQuietStreamsEndAtTheirTimeoutAndStarveNobody(t *testing.T) {
 				return note{}, err
 			}
 			holding <- struct{}{}
-			for range messages { // ignoring the error must not make the call a success
+			for range messages { //nolint:errcheck // ignoring the error must not make the call a success
 			}
 			return note{}, nil
 		}, handlers.Transactional(), handlers.Timeout(2*time.Second)),
