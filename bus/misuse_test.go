@@ -175,7 +175,7 @@ func TestAPanicInAnyHookFailsOnlyItsCallAndCommitsNothing(t *testing.T) {
 			}})))
 
 		for _, hook := range []string{"validate", "authorize", "key", "before", "handler", "after"} {
-			err := b.Invoke(t.Context(), touchy{hook})
+			err := b.Execute(t.Context(), touchy{hook})
 			require.Error(t, err, hook)
 			assert.Equal(t, message.Internal, message.Public(err).Code, hook)
 			assert.NotContains(t, message.Public(err).Error(), "secret", hook)
