@@ -139,7 +139,7 @@ func TestAFailuresCauseIsLoggedOnceAndNeverSent(t *testing.T) {
 	})}, gulonats.Serve[touchy]("rpc.run"))
 	caller := n.join(bus.Options{}, nil, gulonats.Remote[touchy]("rpc.run"))
 
-	for _, name := range []string{"coded", "plain", "decoder"} {
+	for _, name := range []string{"coded", "plain", "handler", "decoder"} {
 		err := caller.Execute(t.Context(), touchy{name})
 		require.Error(t, err, name)
 		assert.NotContains(t, err.Error(), "secret", name)
