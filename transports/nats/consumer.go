@@ -119,7 +119,9 @@ func (l *listener) create(ctx context.Context, to *link, stream jetstream.Stream
 	if l.inOrder {
 		config["max_ack_pending"] = toJSON(1)
 	}
-	setFilters(config, union(mark.Filters, orEverySubject(l.subjects)))
+	if filters := union(mark.Filters, orEverySubject(l.subjects)); filters[0] != everySubject {
+		setFilters(config, filters)
+	}
 	setNaming(config, mark.Naming.with(l.naming))
 	err = mark.setStart(ctx, to, stream, config)
 	if err != nil {
@@ -157,14 +159,15 @@ func (l *listener) widen(ctx context.Context, to *link, view *consumerView) (wro
 	return true, err
 }
 
+// setFilters spells out even the filter for every subject. A server on which an
+// update removes the filter no longer wakes the consumer, nor counts what waits for it.
 func setFilters(config settings, filters []string) {
 	delete(config, "filter_subject")
 	delete(config, "filter_subjects")
-	switch {
-	case len(filters) > 1:
-		config["filter_subjects"] = toJSON(slices.Sorted(slices.Values(filters)))
-	case filters[0] != everySubject:
+	if len(filters) == 1 && filters[0] != everySubject {
 		config["filter_subject"] = toJSON(filters[0])
+	} else {
+		config["filter_subjects"] = toJSON(slices.Sorted(slices.Values(filters)))
 	}
 }
 

@@ -63,7 +63,7 @@ func TestAWiderSubjectReplacesThoseItCoversAndAClashIsOnlyLogged(t *testing.T) {
 
 	n.joinWith(streamOf("jobs.a"), bus.Options{}, nil, listenTo())
 	n.joinWith(streamOf("jobs.a"), bus.Options{}, nil, listenTo("jobs.a"))
-	assert.Empty(t, n.consumer().Config.FilterSubject)
+	assert.Equal(t, []string{">"}, n.consumer().Config.FilterSubjects)
 }
 
 func TestASettingThatTheServerRefusesStillLetsSubjectsBeAdded(t *testing.T) {
@@ -100,4 +100,17 @@ func TestARunningBuildPutsBackSubjectsThatWereTakenAway(t *testing.T) {
 	_, err = n.js.UpdateConsumer(t.Context(), "JOBS", jetstream.ConsumerConfig{Durable: "workers", FilterSubject: "jobs.old"})
 	require.NoError(t, err)
 	testbus.Eventually(t, "both have both", func() bool { return len(n.stream().Subjects) == 2 && len(n.consumer().Config.FilterSubjects) == 2 })
+}
+
+func TestAConsumerThatIsWidenedToEverySubjectStillHearsOfNewMessages(t *testing.T) {
+	n := newServer(t)
+	set := handlers.Set{handlers.Command(record[job](nil))}
+	for _, listen := range []gulonats.Endpoint{listenTo("jobs.run"), listenTo()} {
+		require.NoError(t, n.join(bus.Options{}, set, listen).Stop(t.Context()))
+	}
+	n.publishTo("jobs.other", `{}`)
+	testbus.Eventually(t, "the consumer counts it", func() bool {
+		info := n.consumer()
+		return info.NumPending == 1 || info.NumAckPending == 1
+	})
 }
