@@ -56,7 +56,7 @@ func TestEveryRequestIsAuthorized(t *testing.T) {
 		return errors.New("the directory at ldap-7 says no")
 	})
 	s.bury("refused")
-	for _, name := range []string{"", "keys", "release", "resolve", "dead", "letter", "replay", "discard", "schedules", "manifest", "console.css", "other"} {
+	for _, name := range []string{"", "keys", "release", "resolve", "dead", "letter", "replay", "discard", "schedules", "manifest", "instances", "forget", "console.css", "other"} {
 		for _, method := range []string{http.MethodGet, http.MethodPost} {
 			assert.Equal(t, "sign in\n", s.ask(method, "/"+name+"?id=1", http.StatusUnauthorized).Body.String())
 			assert.NotContains(t, s.ask(method, "/"+name+"?id=1", http.StatusForbidden, "X-User", "bob").Body.String(), "ldap")

@@ -49,3 +49,16 @@ func TestInstancesAreShownAndForgottenAfterAQuestion(t *testing.T) {
 	s.ask(http.MethodPost, "/forget?instance=a", http.StatusSeeOther)
 	assert.NotContains(t, s.page("/instances"), "placed/audit")
 }
+
+func TestThePagesShowWhatEveryInstanceServes(t *testing.T) {
+	s := newSite(t, anyone)
+	for id, served := range map[string]manifest.Manifest{
+		"web":    {Operations: []manifest.Operation{{Kind: manifest.KindHTTP, Name: "POST /transfers", Guarantee: manifest.ExactlyOnceWhenSealed}}},
+		"worker": {Schedules: []manifest.Schedule{{Name: "digest", Cron: "@daily", TimeZone: "UTC"}}},
+	} {
+		instance := durability.Instance{ID: id, ManifestID: id, HeartbeatInterval: time.Hour}
+		require.NoError(t, s.store.RegisterInstance(t.Context(), instance, must(json.Marshal(served))(t)))
+	}
+	assert.Regexp(t, `(?s)POST /transfers.*>exactly-once-when-sealed</span>`, s.page("/manifest"))
+	assert.Contains(t, s.page("/schedules"), "digest")
+}

@@ -30,7 +30,12 @@ func (s *Store) inRegistry(ctx context.Context, add func(*roundTrip)) error {
 	}
 	t := s.newRoundTrip(forEnvelopes)
 	add(t)
-	err = t.commit(ctx)
+	return needGrants(t.commit(ctx))
+}
+
+// needGrants takes tables that the role may not use for tables that are not there yet,
+// since a grant ON ALL TABLES leaves out those that a later migration adds.
+func needGrants(err error) error {
 	if refusal := rejected(err); refusal != nil && refusal.Code == codeInsufficientPrivilege {
 		return fmt.Errorf("%w: grant this role the use of the tables that the last migration added: %w", durability.ErrNeedsMigration, err)
 	}
@@ -74,7 +79,7 @@ func (s *Store) RegistryRevision(ctx context.Context) (revision int64, err error
 	if err == nil {
 		err = s.own.QueryRow(ctx, s.sql(selectRevision)).Scan(&revision)
 	}
-	return revision, err
+	return revision, needGrants(err)
 }
 
 // Roster implements durability.Registry.

@@ -69,16 +69,25 @@ type answer struct {
 }
 
 func (c client) post(path, key, contentType, body string, headers ...string) answer {
-	request, err := http.NewRequestWithContext(c.t.Context(), http.MethodPost, c.url+path, strings.NewReader(body))
+	got, err := c.tryPost(path, key, contentType, body, headers...)
 	require.NoError(c.t, err)
+	return got
+}
+
+func (c client) tryPost(path, key, contentType, body string, headers ...string) (answer, error) {
+	request, err := http.NewRequestWithContext(c.t.Context(), http.MethodPost, c.url+path, strings.NewReader(body))
+	if err != nil {
+		return answer{}, err
+	}
 	request.Header, request.Close = http.Header{"Idempotency-Key": {key}, "Content-Type": {contentType}}, true
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
 	response, err := http.DefaultClient.Do(request)
-	require.NoError(c.t, err)
+	if err != nil {
+		return answer{}, err
+	}
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	require.NoError(c.t, err)
-	return answer{response.StatusCode, response.Header.Get("Location"), strings.TrimSpace(string(text))}
+	return answer{response.StatusCode, response.Header.Get("Location"), strings.TrimSpace(string(text))}, err
 }
