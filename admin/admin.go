@@ -40,7 +40,7 @@ type Admin struct {
 	claims dedup.Store
 }
 
-// New returns an Admin without touching the stores.
+// New returns an Admin without touching the stores. It fails only if options names none.
 func New(options Options) (*Admin, error) {
 	a := &Admin{store: options.Store, claims: options.ClaimStore}
 	if a.claims == nil {

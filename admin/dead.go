@@ -132,7 +132,8 @@ func (a *Admin) DiscardDead(ctx context.Context, filter durability.DeadFilter, p
 type deadStep func(durability.Store, context.Context, durability.DeadFilter, int) (int, error)
 
 func (a *Admin) drain(ctx context.Context, verb string, step deadStep, filter durability.DeadFilter, progress func(int)) (done int, err error) {
-	if filter, err = a.untilNow(ctx, filter); err != nil {
+	filter, err = a.untilNow(ctx, filter)
+	if err != nil {
 		return 0, err
 	}
 	for {
@@ -143,7 +144,8 @@ func (a *Admin) drain(ctx context.Context, verb string, step deadStep, filter du
 		if n == 0 {
 			return done, nil
 		}
-		if done += n; progress != nil {
+		done += n
+		if progress != nil {
 			progress(done)
 		}
 	}
@@ -155,7 +157,8 @@ func (a *Admin) untilNow(ctx context.Context, filter durability.DeadFilter) (dur
 	if err != nil {
 		return filter, err
 	}
-	if filter.BeforeID = 1; len(newest.Letters) > 0 {
+	filter.BeforeID = 1 // selects nothing
+	if len(newest.Letters) > 0 {
 		filter.BeforeID = newest.Letters[0].ID + 1
 	}
 	return asStored(filter), nil
@@ -178,7 +181,8 @@ func deadLetterOf(stored durability.DeadLetter) DeadLetter {
 	if stored.Failure != nil {
 		letter.Failure = *stored.Failure
 	}
-	if letter.Undecodable = letter.Envelope.UnmarshalBinary(stored.Envelope); letter.Undecodable != nil {
+	letter.Undecodable = letter.Envelope.UnmarshalBinary(stored.Envelope)
+	if letter.Undecodable != nil {
 		letter.Envelope = message.Envelope{ID: stored.MessageID, Name: stored.Name, Body: stored.Envelope}
 	}
 	return letter

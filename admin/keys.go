@@ -90,7 +90,8 @@ func spellingsOf(key string) ([]string, error) {
 	if err := text.CheckName(key); err != nil {
 		return nil, message.Errorf(message.InvalidArgument, "the key %w", err)
 	}
-	if unquoted, err := dedup.ParseKey([]string{key}); err == nil && unquoted != key && unquoted != "" {
+	unquoted, err := dedup.ParseKey([]string{key})
+	if err == nil && unquoted != key && unquoted != "" {
 		return []string{key, unquoted}, nil
 	}
 	return []string{key}, nil

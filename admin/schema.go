@@ -39,10 +39,12 @@ func (a *Admin) Migrations(ctx context.Context) ([]durability.Migration, error) 
 // Migrate creates or upgrades the tables of the given parts, or else of all that
 // the stores keep. It is safe while instances run.
 func (a *Admin) Migrate(ctx context.Context, parts ...durability.Part) error {
-	if len(parts) == 0 {
-		if parts = []durability.Part{durability.Claims}; a.store != nil {
-			parts = []durability.Part{durability.Envelopes, durability.Claims}
-		}
+	switch {
+	case len(parts) > 0:
+	case a.store == nil:
+		parts = []durability.Part{durability.Claims}
+	default:
+		parts = []durability.Part{durability.Envelopes, durability.Claims}
 	}
 	for _, part := range parts {
 		if err := a.migrate(ctx, part); err != nil {

@@ -32,12 +32,14 @@ func (a *Admin) Sweep(ctx context.Context, progress func(done int)) (swept Swept
 		}
 	}
 	if noClaims == nil {
-		if swept.Claims, err = sweep.All(ctx, a.claims.SweepClaims, report); err != nil {
+		swept.Claims, err = sweep.All(ctx, a.claims.SweepClaims, report)
+		if err != nil {
 			return swept, fmt.Errorf("sweep claims: %w", err)
 		}
 	}
 	if noEnvelopes == nil {
-		if swept.Envelopes, err = sweep.All(ctx, a.store.SweepEnvelopes, report); err != nil {
+		swept.Envelopes, err = sweep.All(ctx, a.store.SweepEnvelopes, report)
+		if err != nil {
 			return swept, fmt.Errorf("sweep envelopes: %w", err)
 		}
 	}

@@ -162,7 +162,8 @@ func redirect(w http.ResponseWriter, location string) {
 func refuse(w http.ResponseWriter, err error) {
 	status, text := http.StatusForbidden, "you may not use this console"
 	if coded, ok := errors.AsType[*message.Error](err); ok {
-		if text = coded.Text; coded.Code == message.Unauthenticated {
+		text = coded.Text
+		if coded.Code == message.Unauthenticated {
 			status = http.StatusUnauthorized
 		}
 	}

@@ -117,7 +117,8 @@ func (c *console) dead(r *http.Request, query url.Values) (view, error) {
 			page.Groups = append(page.Groups, group{g})
 		}
 	}
-	if f.BeforeID = letters.NextBeforeID; f.BeforeID != 0 {
+	f.BeforeID = letters.NextBeforeID
+	if f.BeforeID != 0 {
 		page.Older = f.Link("dead")
 	}
 	return view{Template: "dead", Tab: "dead", Heading: "Dead letters", Data: page}, nil

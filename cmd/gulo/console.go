@@ -50,7 +50,8 @@ func (c consoleCommand) Run(ctx context.Context, a *admin.Admin, term *terminal)
 
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.Serve(listener); ctx.Err() == nil {
+	err = server.Serve(listener)
+	if ctx.Err() == nil {
 		return err
 	}
 	return nil

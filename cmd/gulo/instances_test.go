@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gulobus/gulo/admin"
+	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/manifest"
 )
@@ -45,5 +46,23 @@ func TestInstancesAreListedAndForgotten(t *testing.T) {
 		assert.Equal(s, "Forgot the handler placed/fax.\n", s.says("instances", "forget", "placed/fax", "--yes"))
 		assert.JSONEq(s, `{"instance":"a","handlers":["placed/audit"]}`, s.says("instances", "forget", "a", "--yes", "--json"))
 		assert.Len(s, decoded[admin.Deployment](s, "instances").Handlers, 2)
+	})
+}
+
+func TestTheManifestStatesTheGuaranteesOfEveryInstance(t *testing.T) {
+	sqlStores.run(t, func(s site) {
+		assert.Contains(s, s.migrated().says("manifest"), "No instance")
+		s.join("a", "worker", time.Hour, "place")
+		registry, ok := s.store.(durability.Registry)
+		require.True(s, ok)
+		encoded, err := json.Marshal(manifest.Manifest{Operations: []manifest.Operation{{
+			Kind: manifest.KindHTTP, Name: "POST /transfers", Guarantee: manifest.ExactlyOnceWhenSealed,
+			Policy: &manifest.Policy{Kind: dedup.KindIdempotent, Window: manifest.Duration(time.Hour)},
+		}}})
+		require.NoError(s, err)
+		require.NoError(s, registry.RegisterInstance(s.Context(), durability.Instance{ID: "b", ManifestID: "web"}, encoded))
+
+		assert.Regexp(s, `POST /transfers +http +idempotent for 1h.* exactly-once-when-sealed\nplace +handler`, s.says("manifest"))
+		assert.Len(s, decoded[manifest.Manifest](s, "manifest").Operations, 2)
 	})
 }

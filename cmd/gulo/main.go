@@ -40,6 +40,7 @@ type commandLine struct {
 	Keys      keysCommand      `cmd:"" help:"Find, release and resolve the keys that clients sent."`
 	Dead      deadCommand      `cmd:"" help:"List, replay and discard dead letters."`
 	Instances instancesCommand `cmd:"" help:"List the instances and their handlers, or forget one that is gone."`
+	Manifest  manifestCommand  `cmd:"" help:"List the operations that the instances serve, and what each promises after a crash."`
 	Migrate   migrateCommand   `cmd:"" help:"Create or upgrade Gulo's tables."`
 	Sweep     sweepCommand     `cmd:"" help:"Delete expired keys and old activity now."`
 	Console   consoleCommand   `cmd:"" help:"Serve the console on this machine, until interrupted."`

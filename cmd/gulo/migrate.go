@@ -68,7 +68,8 @@ type migrateSQL struct {
 func (c migrateSQL) Run(named *stores, term *terminal) (err error) {
 	dialect := map[string]kind{"postgres": kindPostgres, "sqlite": kindSQLite}[c.Dialect]
 	if dialect == "" && named.Database != "" {
-		if dialect, err = kindOf(named.Database); err != nil {
+		dialect, err = kindOf(named.Database)
+		if err != nil {
 			return err
 		}
 	}

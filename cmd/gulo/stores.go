@@ -54,12 +54,14 @@ func (s *stores) open(ctx context.Context, mode access) (*admin.Admin, error) {
 		options admin.Options
 		err     error
 	)
-	if options.ClaimStore, err = s.reach(ctx, s.Database, mode); err != nil {
+	options.ClaimStore, err = s.reach(ctx, s.Database, mode)
+	if err != nil {
 		return nil, err
 	}
 	options.Store, _ = options.ClaimStore.(durability.Store)
 	if s.Claims != "" {
-		if options.ClaimStore, err = s.reach(ctx, s.Claims, mode); err != nil {
+		options.ClaimStore, err = s.reach(ctx, s.Claims, mode)
+		if err != nil {
 			return nil, fmt.Errorf("--claims: %w", err)
 		}
 	}

@@ -93,7 +93,8 @@ func (t *terminal) progress(doing string, total int) (update func(done int), sto
 			}
 			count := ""
 			if n := int(done.Load()); n > 0 {
-				if count = " " + display.Count(n); n <= total {
+				count = " " + display.Count(n)
+				if n <= total {
 					count += " of " + display.Count(total)
 				}
 			}
@@ -121,7 +122,8 @@ func (p *page) table(rows [][]string) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = display.Line(cell); cell == "" {
+			cells[i] = display.Line(cell)
+			if cell == "" {
 				cells[i] = "-"
 			}
 		}
