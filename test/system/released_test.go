@@ -129,5 +129,5 @@ func (d deployment) worksUnmigrated() {
 	assert.True(d, d.migrated())
 	unmigrated.expectPayment("after the migration", mainBuild)
 	d.expectEffects(3)
-	assert.LessOrEqual(d, strings.Count(unmigrated.stopCleanly(), "gulo migrate up"), 1)
+	assert.Equal(d, 1, strings.Count(unmigrated.stopCleanly(), "gulo migrate up"), "it warns once")
 }

@@ -84,7 +84,7 @@ func run(ctx context.Context) error {
 		Caller: func(*http.Request) (message.Caller, error) { return message.Caller{ID: "ann", Tenant: "acme"}, nil },
 	})
 	web.Register(
-		gulohttp.Post[pay, string]("/payments", gulohttp.Dedup(dedup.Idempotent())),
+		gulohttp.Post[pay, string]("/payments", gulohttp.Dedup(dedup.Idempotent(dedup.RejectChangedPayload()))),
 		gulohttp.Handle("POST /transfers", http.HandlerFunc(s.transfer), gulohttp.Dedup(dedup.Idempotent())),
 	)
 	err = s.bus.Start(ctx)
