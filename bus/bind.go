@@ -48,7 +48,7 @@ func (b binder) bind(declared declarations) {
 		case definition.Retired:
 			retired = append(retired, *definition)
 		default:
-			b.bindHandler(*definition, definition.Message)
+			b.bindHandler(*definition, nil)
 		}
 	}
 	for _, definition := range retired {
@@ -74,8 +74,8 @@ func operationOf(messageName string, definition handler.Definition) string {
 	return messageName
 }
 
-// bindHandler returns nil if it could not bind. keyed is the type that the handler's policy is shown.
-func (b binder) bindHandler(definition handler.Definition, keyed reflect.Type) *binding {
+// bindHandler returns nil if it could not bind. keyedBy, if set, is the handler of a newer message, from which the key is read.
+func (b binder) bindHandler(definition handler.Definition, keyedBy *binding) *binding {
 	r, err := b.routes.add(definition.Message)
 	if err != nil {
 		b.found.add("handler of "+definition.Message.String(), err)
@@ -95,7 +95,10 @@ func (b binder) bindHandler(definition handler.Definition, keyed reflect.Type) *
 	}}
 	guarded := dedup.Operation{Name: operation, Stream: definition.Shape != handler.Unary}
 	if !definition.Shape.ReceivesStream() {
-		guarded.Message = keyed
+		guarded.Message = definition.Message
+	}
+	if keyedBy != nil {
+		guarded = keyedBy.guardedForOlder(operation)
 	}
 	h.Handler.Guard, err = b.engine.Guard(guarded, definition.Policy)
 	b.found.add(subject, err)

@@ -88,20 +88,8 @@ func checkRule(rule retry.Rule) error {
 	return nil
 }
 
-// checkScopes refuses a dedup.Scope that would make one call a repeat of itself.
+// checkScopes refuses a dedup.Scope that would make an edge and its handler repeats of each other.
 func checkScopes(rs *routes, served []manifest.Operation, found *problems) {
-	const cure = "give each a dedup.Scope of its own"
-	for _, r := range rs.byName {
-		taken := map[string]string{}
-		for _, h := range r.local() {
-			scope, guarded := h.scope()
-			if !guarded {
-				continue
-			}
-			found.addIf(taken[scope] != "", "handlers %s and %s keep their keys under %q, so only one of them would run: %s", taken[scope], h.Operation, scope, cure)
-			taken[scope] = h.Operation
-		}
-	}
 	for _, edge := range served {
 		if edge.Policy == nil || edge.Policy.OnHandler {
 			continue
@@ -114,7 +102,7 @@ func checkScopes(rs *routes, served []manifest.Operation, found *problems) {
 			scope, guarded := h.scope()
 			chosen := edge.Policy.Scope != "" || h.Handler.Policy.Rules().Scope != ""
 			found.addIf(guarded && chosen && scope == cmp.Or(edge.Policy.Scope, edge.Name),
-				"%s and its handler %s keep their keys under %q, so each call would meet its own claim: %s", edge.Name, h.Operation, scope, cure)
+				"%s and its handler %s keep their keys under %q, so each call would meet its own claim: give each a dedup.Scope of its own", edge.Name, h.Operation, scope)
 		}
 	}
 }

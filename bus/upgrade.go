@@ -61,7 +61,34 @@ func (b binder) bindChain(chain []handler.Definition) error {
 			b.bindUpgraded(old, to, converter(chain, to.definition.Message))
 		}
 	}
+	return checkUpgradedScopes(b.routes.byName[oldName].local())
+}
+
+// checkUpgradedScopes finds the one clash that the claim engine cannot see, since
+// it knows a handler whose key is read from the newer message only by that message.
+func checkUpgradedScopes(ofOlder []*binding) error {
+	for _, h := range ofOlder {
+		if h.Handler.Claimed == nil {
+			continue
+		}
+		scope, _ := h.scope()
+		for _, rival := range ofOlder {
+			rivalScope, guarded := rival.scope()
+			if guarded && rival.Handler.Claimed == nil && rivalScope == scope {
+				return fmt.Errorf("%s and %s would store their keys under %q, so only one of them would get each message: give each its own dedup.Scope",
+					h.Operation, rival.Operation, scope)
+			}
+		}
+	}
 	return nil
+}
+
+// guardedForOlder describes to the claim engine the handler that passes an older message on to h.
+func (h *binding) guardedForOlder(operation string) dedup.Operation {
+	if h.definition.Policy.Rules().Scope != "" {
+		operation = h.Operation // the two share their keys on purpose, and are no rivals
+	}
+	return dedup.Operation{Name: operation, Message: h.definition.Message}
 }
 
 func converter(chain []handler.Definition, to reflect.Type) conversion {
@@ -83,11 +110,11 @@ func (b binder) bindUpgraded(old reflect.Type, to *binding, upgrade conversion) 
 	definition := to.definition
 	definition.Message = old
 	definition.Authorizers = []handler.Authorizer{{Message: old, Allow: admitUpgraded(to.definition.Authorizers, upgrade)}}
-	keyed := old
+	var keyedBy *binding
 	if definition.Policy.Rules().KeyFromMessage {
-		keyed = to.definition.Message
+		keyedBy = to
 	}
-	h := b.bindHandler(definition, keyed)
+	h := b.bindHandler(definition, keyedBy)
 	if h == nil {
 		return
 	}
@@ -100,7 +127,7 @@ func (b binder) bindUpgraded(old reflect.Type, to *binding, upgrade conversion) 
 		}
 		return handle(ctx, upgraded)
 	}
-	if keyed == old {
+	if keyedBy == nil {
 		return
 	}
 	hash, err := fingerprint.For(old)

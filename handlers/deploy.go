@@ -30,6 +30,9 @@ func StoredAs(subscriber string) Option {
 // Old's name, so either build may handle it, and only one does. It is validated
 // as an Old and as a New. Authorizers and middleware see the New.
 //
+// With a dedup.Scope on New's handler, Old is claimed under that scope too. Give it
+// the old handler's name, and both messages share the keys that the old build stored.
+//
 // convert may be called more than once for a message, and must not change it.
 // Upgrades chain, from a first version through a second to a third. Start-up fails
 // if New has no handler, or if Old still has that handler itself.
