@@ -1,0 +1,93 @@
+package transactions
+
+import (
+	"context"
+	"database/sql"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jmoiron/sqlx"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/durability/postgres"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
+	"github.com/gulobus/gulo/test/transactions/ordersdb"
+	"github.com/gulobus/gulo/transports/http/httpdedup"
+)
+
+func sealWithSqlc(ctx context.Context, store *postgres.Store, db *sql.DB, note string) error {
+	queries := ordersdb.New(db)
+	// snippet:start sqlc
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback()
+	if _, err := queries.WithTx(tx).CreateOrder(ctx, note); err != nil {
+		return err
+	}
+	if err := store.SQLSeal(ctx, tx); err != nil { // new
+		return err
+	}
+	return tx.Commit()
+	// snippet:end
+}
+
+func sealWithSqlx(ctx context.Context, store *postgres.Store, db *sqlx.DB, note string) error {
+	tx, err := db.BeginTxx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback()
+	if _, err := tx.NamedExecContext(ctx, `INSERT INTO orders (note) VALUES (:note)`, map[string]any{"note": note}); err != nil {
+		return err
+	}
+	// snippet:start sqlx
+	if err := store.SQLSeal(ctx, tx.Tx); err != nil { // new
+		return err
+	}
+	return tx.Commit()
+	// snippet:end
+}
+
+func sealWithPgx(ctx context.Context, store *postgres.Store, pool *pgxpool.Pool, note string) error {
+	// snippet:start pgx
+	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `INSERT INTO orders (note) VALUES ($1)`, note); err != nil {
+			return err
+		}
+		return store.Seal(ctx, tx) // new
+	})
+	// snippet:end
+}
+
+func TestARouteThatFailsAfterItsSealedCommitNeverRunsAgain(t *testing.T) {
+	t.Parallel()
+	s := postgresShop(t).start()
+	store := s.store.(*postgres.Store)
+	guard, err := httpdedup.Middleware(s.bus.Engine(), "POST /orders", dedup.Idempotent(), httpdedup.Options{Anonymous: true, Logger: testbus.Quiet.Logger})
+	require.NoError(t, err)
+
+	for name, place := range map[string]body{
+		"sqlc": func(ctx context.Context) error { return sealWithSqlc(ctx, store, s.db, "sqlc") },
+		"sqlx": func(ctx context.Context) error { return sealWithSqlx(ctx, store, sqlx.NewDb(s.db, "pgx"), "sqlx") },
+		"pgx":  func(ctx context.Context) error { return sealWithPgx(ctx, store, store.Pool(), "pgx") },
+	} {
+		route := guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			assert.NoError(t, place(r.Context()))
+			http.Error(w, "failed after the commit", http.StatusInternalServerError)
+		}))
+		for _, want := range []string{"failed after the commit", "REPLY_UNAVAILABLE"} {
+			request, response := httptest.NewRequest(http.MethodPost, "/orders", nil), httptest.NewRecorder()
+			request.Header.Set(dedup.DefaultHeader, name)
+			route.ServeHTTP(response, request)
+			assert.Contains(t, response.Body.String(), want)
+		}
+	}
+	assert.ElementsMatch(t, []string{"sqlc", "sqlx", "pgx"}, s.orders())
+}
