@@ -63,8 +63,10 @@ func connect(ctx context.Context, natsURL string) (*client, error) {
 		gulonats.Remote[shop.Replayed](shop.Subject[shop.Replayed]()),
 		gulonats.Remote[shop.Refused](shop.Subject[shop.Refused]()),
 		gulonats.Remote[shop.Unrepeatable](shop.Subject[shop.Unrepeatable]()),
+		gulonats.Remote[shop.ByGORM](shop.Subject[shop.ByGORM]()),
 	)
-	if c.stream, err = jetstream.New(conn); err == nil {
+	c.stream, err = jetstream.New(conn)
+	if err == nil {
 		err = c.remote.Start(ctx)
 	}
 	if err != nil {
@@ -135,7 +137,8 @@ func (c *client) post(ctx context.Context, url string, order shop.Order) (answer
 		return answer{}, err
 	}
 	defer response.Body.Close()
-	if body, err = io.ReadAll(response.Body); err != nil {
+	body, err = io.ReadAll(response.Body)
+	if err != nil {
 		return answer{}, err
 	}
 	var reply struct{ ID, Reason, Detail string }
@@ -150,4 +153,20 @@ func (c *client) post(ctx context.Context, url string, order shop.Order) (answer
 		code = message.Unavailable
 	}
 	return answer{}, &message.Error{Code: code, Reason: reply.Reason, Text: reply.Detail}
+}
+
+// holdPool returns once the instance has no connection left for handlers, which lasts until release is called.
+func (c *client) holdPool(ctx context.Context, addr string) (release func() error, _ error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+shop.HoldPoolPath, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.http.Do(request) //nolint:bodyclose // release closes it
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, errors.Join(errors.New("the pool could not be held: "+response.Status), response.Body.Close())
+	}
+	return response.Body.Close, nil
 }

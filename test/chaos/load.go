@@ -21,24 +21,37 @@ const keyPrefix = "key-"
 // A job is one key, and the ways in which it may be sent.
 type job struct {
 	shop.Order
+	guard guard
 	call  func(context.Context, *client, door, string, shop.Order) (answer, error)
 	doors []door
 	// racers is how many callers send it at once, and repeated says whether it is sent again after their answers.
-	racers     int
-	repeated   bool
-	atMostOnce bool
+	racers   int
+	repeated bool
 }
+
+// A guard is what stands between a key and a second effect.
+type guard string
+
+const (
+	byHandler     guard = "a pgx handler"
+	byEdge        guard = "a guarded route or RPC before a pgx handler"
+	byGORM        guard = "a GORM handler"
+	byRoute       guard = "a route that seals its own claim"
+	bySubscribers guard = "the subscribers of an event from NATS"
+	atMostOnce    guard = "an AtMostOnce handler"
+)
 
 // load is the clients of one run, and what they were told.
 type load struct {
 	*rig
-	history                 ledger.History
-	begun, finished         atomic.Int64
-	attempts, stored, vague atomic.Int64
+	history                            ledger.History
+	begun, finished                    atomic.Int64
+	attempts, stored, vague, replyless atomic.Int64
 
 	mu         sync.Mutex
 	remembered []job          // those that have been answered from the store
 	struck     map[string]int // by the name of the fault
+	guarded    map[guard]int  // how many keys each had
 }
 
 // job derives everything about a key from the seed.
@@ -48,17 +61,23 @@ func (l *load) job(number int64) job {
 	if dice.IntN(5) == 0 {
 		j.racers = 2
 	}
-	switch dice.IntN(10) {
-	case 0:
-		j.call, j.doors, j.atMostOnce = call[shop.Unrepeatable], []door{overHTTP, overGRPC, overRequest}, true
-	case 1:
-		j.call, j.doors = call[shop.AtEdge], []door{overHTTP}
-	case 2:
-		j.call, j.doors = call[shop.AtEdge], []door{overGRPC}
-	case 3, 4, 5:
-		j.call = call[shop.Refused]
+	switch roll := dice.IntN(10); {
+	case roll == 0:
+		j.guard, j.call, j.doors = atMostOnce, call[shop.Unrepeatable], []door{overHTTP, overGRPC, overRequest}
+	case roll == 1:
+		j.guard, j.call, j.doors = byEdge, call[shop.AtEdge], []door{overHTTP}
+	case roll == 2:
+		j.guard, j.call, j.doors = byEdge, call[shop.AtEdge], []door{overGRPC}
+	case roll == 3:
+		j.guard, j.call = byGORM, call[shop.ByGORM]
+	case roll == 4 && !l.onRedis && !l.unsealed:
+		j.guard, j.call, j.doors = byRoute, call[shop.ByRoute], []door{overHTTP}
+	case roll == 5 && l.deploys:
+		j.guard, j.call, j.doors = bySubscribers, call[shop.Notice], []door{overStream}
+	case roll < 8:
+		j.guard, j.call = byHandler, call[shop.Refused]
 	default:
-		j.call = call[shop.Replayed]
+		j.guard, j.call = byHandler, call[shop.Replayed]
 	}
 	switch roll := dice.IntN(2000); {
 	case l.unsealed:
@@ -69,12 +88,16 @@ func (l *load) job(number int64) job {
 		j.Linger = time.Duration(roll) * time.Millisecond / 2
 	}
 	// Without a transaction, nothing would undo a failed run's write or tie the sends to it.
-	if !j.atMostOnce && !l.unsealed {
+	if j.guard != atMostOnce && !l.unsealed {
 		j.Fickle = dice.IntN(50) == 0
 		if dice.IntN(5) == 0 {
 			j.Sends = 2
 		}
+		if dice.IntN(200) == 0 {
+			j.Padding = 100 << 10 // more than a fetch's first answer carries
+		}
 	}
+	j.Audited = l.rollout.allKnowNewBuild.Load()
 	return j
 }
 
@@ -137,6 +160,9 @@ func together(ctx context.Context, tasks ...func(context.Context) error) error {
 
 func (l *load) place(ctx context.Context, j job) error {
 	l.history.Asked(j.Key)
+	l.mu.Lock()
+	l.guarded[j.guard]++
+	l.mu.Unlock()
 	racers := make([]func(context.Context) error, j.racers)
 	for i := range racers {
 		racers[i] = func(ctx context.Context) error {
@@ -144,7 +170,8 @@ func (l *load) place(ctx context.Context, j job) error {
 			return err
 		}
 	}
-	if err := together(ctx, racers...); err != nil || !j.repeated {
+	err := together(ctx, racers...)
+	if err != nil || !j.repeated {
 		return err
 	}
 	j.doors = j.doors[:min(len(j.doors), 3)] // a stream does not say whether the key was known
@@ -167,11 +194,16 @@ func (l *load) insist(ctx context.Context, j job) (stored bool, _ error) {
 		switch {
 		case err == nil || errors.Is(err, dedup.ErrDuplicate):
 			l.history.Acknowledged(j.Key, got.receipt)
-			if stored = got.replayed || err != nil; stored {
+			stored = got.replayed || err != nil
+			if stored {
 				l.stored.Add(1)
 			}
 			return stored, nil
-		case j.atMostOnce && errors.Is(err, dedup.ErrOutcomeUnknown):
+		case j.guard == byRoute && errors.Is(err, dedup.ErrReplyUnavailable): // it committed, and could not store its reply
+			l.history.Acknowledged(j.Key, "")
+			l.replyless.Add(1)
+			return true, nil
+		case j.guard == atMostOnce && errors.Is(err, dedup.ErrOutcomeUnknown):
 			l.history.Unknown(j.Key)
 			l.vague.Add(1)
 			return false, nil
@@ -190,7 +222,18 @@ func (l *load) try(ctx context.Context, j job, limit time.Duration) (answer, err
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	l.attempts.Add(1)
-	return j.call(ctx, l.client, j.doors[rand.N(len(j.doors))], l.instances[rand.N(len(l.instances))].Addr(), j.Order)
+	return j.call(ctx, l.client, j.doors[rand.N(len(j.doors))], l.balance().Addr(), j.Order)
+}
+
+// balance picks an instance as a load balancer does: most calls pass over one that is
+// in trouble, so that the others are kept busy meanwhile.
+func (l *load) balance() *instance {
+	for {
+		chosen := l.instances[rand.N(len(l.instances))]
+		if !chosen.troubled.Load() || rand.N(10) == 0 {
+			return chosen
+		}
+	}
 }
 
 func mayPass(err error) bool {

@@ -27,40 +27,21 @@ func main() {
 	}
 }
 
-func plans(short bool) []plan {
-	instances := []fault{killInstance, freezeInstance, restartInstance}
-	servers := []fault{crashPostgres, cutPostgres, dropCommit, killNATS, cutNATS}
-	sealed := plan{
-		name: "sealed", keys: 100_000, faults: 220, clients: 128,
-		lanes: [][]fault{instances, append(slices.Clip(servers), dropClaim, dropSeal)},
-	}
-	redis := plan{
-		name: "redis", keys: 10_000, faults: 27, clients: 128, onRedis: true,
-		lanes: [][]fault{instances, append(slices.Clip(servers), killRedis)},
-	}
-	control := plan{name: "control", keys: 150, faults: 3, clients: 32, unsealed: true, lanes: [][]fault{{killInstance}}}
-	if short {
-		sealed.keys, sealed.faults, sealed.clients = 2000, 20, 32
-		redis.keys, redis.faults, redis.clients = 400, 4, 32
-		redis.lanes = [][]fault{{killInstance, freezeInstance}, {killRedis, dropCommit}}
-	}
-	return []plan{sealed, redis, control}
-}
-
 func run() error {
 	var (
 		short   = flag.Bool("short", false, "make each run brief")
-		only    = flag.String("run", "", "make only this run: sealed, redis or control")
+		only    = flag.String("run", "", "make only this run: sealed, deploy, redis or control")
 		seed    = flag.Uint64("seed", 0, "the seed of the keys and the schedule of faults (default random)")
 		keys    = flag.Uint("keys", 0, "the least number of keys in each run (default the run's own)")
 		faults  = flag.Uint("faults", 0, "the least number of faults in each run (default the run's own)")
 		clients = flag.Uint("clients", 0, "how many keys are open at once (default the run's own)")
+		verbose = flag.Bool("v", false, "print each fault as it ends")
 		limit   = flag.Duration("limit", 30*time.Minute, "fail if the runs take longer than this in all")
 	)
 	flag.Parse()
 	chosen := slices.DeleteFunc(plans(*short), func(p plan) bool { return *only != "" && p.name != *only })
 	if len(chosen) == 0 || flag.NArg() > 0 {
-		return errors.New("it takes no arguments, and -run must be sealed, redis or control")
+		return errors.New("it takes no arguments, and -run must be sealed, deploy, redis or control")
 	}
 	*seed = cmp.Or(*seed, 1+rand.Uint64N(1_000_000))
 
@@ -70,6 +51,7 @@ func run() error {
 	defer cancel()
 	for _, p := range chosen {
 		p.seed, p.keys, p.faults, p.clients = *seed, cmp.Or(int(*keys), p.keys), cmp.Or(int(*faults), p.faults), cmp.Or(int(*clients), p.clients)
+		p.verbose = *verbose
 		fmt.Printf("%s run, seed %d\n", p.name, p.seed)
 		outcome, err := p.run(ctx)
 		if outcome != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -43,6 +44,9 @@ func newScene(t *testing.T) *scene {
 func (s *scene) start(config shop.Config) *servers.Self {
 	s.t.Helper()
 	config.PostgresURL, config.Schema = s.url, s.schema
+	if !strings.Contains(s.url, "?") {
+		config.PostgresURL += "?connect_timeout=10"
+	}
 	config.NATSURL = cmp.Or(config.NATSURL, "nats://"+s.broker.Addr())
 	config.Lease, config.StopTimeout = cmp.Or(config.Lease, lease), cmp.Or(config.StopTimeout, time.Minute)
 	instance, err := s.addInstance(s.t.Context(), config)

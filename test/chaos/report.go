@@ -44,7 +44,8 @@ func (r *report) verdict() error {
 	if r.unsealed || r.onRedis {
 		// Without a seal a key may run again, and so reply anew, unless it is AtMostOnce.
 		for _, flaw := range []ledger.Flaw{ledger.Doubled, ledger.UnequalReplies} {
-			if broken[flaw] = r.atMostOnceAmong(broken[flaw]); len(broken[flaw]) == 0 {
+			broken[flaw] = r.atMostOnceAmong(broken[flaw])
+			if len(broken[flaw]) == 0 {
 				delete(broken, flaw)
 			}
 		}
@@ -55,18 +56,25 @@ func (r *report) verdict() error {
 func (r *report) atMostOnceAmong(keys []string) []string {
 	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
 		number, _ := strconv.ParseInt(strings.TrimPrefix(key, keyPrefix), 10, 64)
-		return !r.job(number).atMostOnce
+		return r.job(number).guard != atMostOnce
 	})
 }
 
 func (r *report) print(w io.Writer) {
 	row := func(count int, what string) { fmt.Fprintf(w, "%9d  %s\n", count, what) }
 	row(int(r.finished.Load()), "keys, in "+r.took.Round(time.Second).String())
+	for _, guard := range slices.Sorted(maps.Keys(r.guarded)) {
+		fmt.Fprintf(w, "%15d  to %s\n", r.guarded[guard], guard)
+	}
 	row(int(r.attempts.Load()), "calls")
 	row(int(r.stored.Load()), "repeats answered from the store")
 	row(len(r.remembered), "finished keys sent again after the last fault")
 	row(int(r.vague.Load()), "OUTCOME_UNKNOWN answers under AtMostOnce")
+	row(int(r.replyless.Load()), "REPLY_UNAVAILABLE answers from the sealing route")
 	row(len(r.books.FollowUps), "outbox messages handled")
+	if r.deploys {
+		row(r.rollout.replayed, "of them replayed, after a rollback that outlasted the grace")
+	}
 	var faults int
 	for _, count := range r.struck {
 		faults += count

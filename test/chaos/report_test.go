@@ -13,7 +13,7 @@ func TestEachRunToleratesOnlyWhatItDoesNotPromise(t *testing.T) {
 	keys := map[bool][]string{} // by whether they are AtMostOnce
 	for number := range int64(200) {
 		j := (&load{rig: new(rig)}).job(number)
-		keys[j.atMostOnce] = []string{j.Key}
+		keys[j.guard == atMostOnce] = []string{j.Key}
 	}
 	sealed, redis, control := plan{}, plan{onRedis: true}, plan{unsealed: true}
 	for i, test := range []struct {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"math/rand/v2"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -16,24 +15,34 @@ import (
 // lease is short, so that a run has time for many to lapse.
 const lease = time.Second
 
-// plan describes one run.
-type plan struct {
-	name         string
-	keys, faults int
-	clients      int
-	seed         uint64
-	// The lanes strike side by side, so their faults overlap.
-	lanes             [][]fault
-	onRedis, unsealed bool
+// postgresSettings make a restart quick, and keep the log short.
+var postgresSettings = []string{
+	// The rig kills processes and not the machine, so what is written needs no sync, and no page is torn.
+	"fsync=off", "full_page_writes=off",
+	"max_wal_size=64MB", "min_wal_size=32MB", "wal_keep_size=256MB", "wal_recycle=off", "wal_init_zero=off",
+	"wal_retrieve_retry_interval=100ms", "shared_buffers=256MB",
+	"log_min_messages=log", "log_min_error_statement=panic", "log_checkpoints=off", "checkpoint_warning=0",
 }
 
-// rig is a site with its own PostgreSQL, and a proxy between the instances and each server.
+// rig is a site with its own PostgreSQL, and proxies between the instances and each server.
 type rig struct {
 	plan
 	site
-	postgres           *servers.Postgres
-	redis              *servers.RedisCluster
-	toPostgres, toNATS *servers.Proxy
+	// pair has no standby, unless the plan asks for one.
+	pair      *servers.PostgresPair
+	redis     *servers.RedisCluster
+	toNATS    *servers.Proxy
+	instances []*instance
+	rollout   rollout
+}
+
+// instance is one process of the shop, with its own way to each PostgreSQL server.
+type instance struct {
+	*servers.Self
+	config     shop.Config
+	toPostgres map[*servers.Postgres]*servers.Proxy
+	// troubled is set while a fault is aimed at it.
+	troubled atomic.Bool
 }
 
 func (p plan) run(ctx context.Context) (_ *report, err error) {
@@ -43,16 +52,23 @@ func (p plan) run(ctx context.Context) (_ *report, err error) {
 		return nil, err
 	}
 
-	began, l := time.Now(), &load{rig: r, struck: map[string]int{}}
+	began, l := time.Now(), &load{rig: r, struck: map[string]int{}, guarded: map[guard]int{}}
 	defer l.showProgress(ctx)()
 	var faultsOver atomic.Bool
 	err = together(ctx,
 		func(ctx context.Context) error { return l.drive(ctx, &faultsOver) },
 		func(ctx context.Context) error {
 			defer faultsOver.Store(true)
-			return l.runLanes(ctx)
+			err := l.runLanes(ctx)
+			if err == nil && l.deploys {
+				err = l.finishRollback(ctx)
+			}
+			return err
 		},
 	)
+	if err == nil && l.deploys {
+		err = l.redeployAndReplay(ctx)
+	}
 	if err == nil {
 		err = l.audit(ctx)
 	}
@@ -64,65 +80,105 @@ func (p plan) run(ctx context.Context) (_ *report, err error) {
 		return nil, err
 	}
 	for _, instance := range r.instances {
-		err = errors.Join(err, stop(ctx, instance, 0))
+		err = errors.Join(err, stop(ctx, instance.Self, 0))
 	}
 	return &report{load: l, books: books, flaws: l.history.Check(books), took: time.Since(began)}, err
 }
 
-func (l *load) runLanes(ctx context.Context) error {
-	var kinds int
-	for _, lane := range l.lanes {
-		kinds += len(lane)
-	}
-	var tasks []func(context.Context) error
-	for i, lane := range l.lanes {
-		count := (l.faults*len(lane) + kinds - 1) / kinds
-		dice := rand.New(rand.NewPCG(l.seed, math.MaxUint64-uint64(i)))
-		tasks = append(tasks, func(ctx context.Context) error { return l.runLane(ctx, lane, count, dice) })
-	}
-	return together(ctx, tasks...)
-}
-
-func (r *rig) build(ctx context.Context) (err error) {
-	if r.postgres, err = servers.StartPostgres(ctx); err != nil {
-		return err
-	}
-	r.own(r.postgres.Close)
-	if err := r.open(ctx, r.postgres.URL(), "shop"); err != nil {
-		return err
-	}
-	if r.toPostgres, err = servers.StartProxy(r.postgres.Addr()); err != nil {
-		return err
-	}
-	r.own(r.toPostgres.Close)
-	if r.toNATS, err = servers.StartProxy(r.broker.Addr()); err != nil {
-		return err
-	}
-	r.own(r.toNATS.Close)
-
-	config := shop.Config{
-		Schema: r.schema, NATSURL: "nats://" + r.toNATS.Addr(), Unsealed: r.unsealed,
-		Lease: lease, StopTimeout: 10 * time.Second, Workers: 32,
-		MaxCrashes: math.MaxInt32, // the rig's kills must not be blamed on messages
-	}
-	if r.onRedis {
-		if r.redis, err = servers.StartRedisCluster(ctx, "--appendonly", "yes", "--appendfsync", "always"); err != nil {
-			return err
-		}
-		r.own(r.redis.Close)
-		addrs := r.redis.Addrs()
-		config.RedisURL = "redis://" + addrs[0] + "?addr=" + strings.Join(addrs[1:], "&addr=")
-	}
-	url, err := servers.PostgresURLAt(r.postgres.URL(), r.toPostgres.Addr())
+func (r *rig) build(ctx context.Context) error {
+	url, err := r.startPostgres(ctx)
 	if err != nil {
 		return err
 	}
-	// pgx's default mode sends statements by name, so the proxy sees the COMMITs of only the other two.
-	for _, mode := range []string{"cache_statement", "cache_describe", "cache_describe"} {
-		config.PostgresURL = url + "&default_query_exec_mode=" + mode
-		if _, err := r.addInstance(ctx, config); err != nil {
+	err = r.open(ctx, url, "shop")
+	if err != nil {
+		return err
+	}
+	r.toNATS, err = r.startProxy(r.broker.Addr())
+	if err != nil {
+		return err
+	}
+
+	config := shop.Config{
+		Schema: r.schema, NATSURL: "nats://" + r.toNATS.Addr(), Unsealed: r.unsealed,
+		Lease: lease, StoreTimeout: 2 * lease, StopTimeout: 10 * time.Second, Workers: 32,
+		MaxCrashes: math.MaxInt32, // the rig's kills must not be blamed on messages
+	}
+	if r.deploys {
+		config.Build = shop.OldBuild
+	}
+	if r.onRedis {
+		config.RedisURL, err = r.startRedis(ctx)
+		if err != nil {
+			return err
+		}
+	}
+	// pgx's default mode sends statements by name, so a proxy can read the statements of only the other two.
+	for i, mode := range []string{"cache_statement", "cache_describe", "cache_describe"} {
+		config.OwnPool = i == 2
+		err = r.startInstance(ctx, config, mode)
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (r *rig) startPostgres(ctx context.Context) (url string, err error) {
+	if r.withStandby {
+		r.pair, err = servers.StartPostgresPair(ctx, postgresSettings...)
+		if err != nil {
+			return "", err
+		}
+		r.own(r.pair.Close)
+		return r.pair.URL(), nil
+	}
+	primary, err := servers.StartPostgres(ctx, postgresSettings...)
+	if err != nil {
+		return "", err
+	}
+	r.own(primary.Close)
+	r.pair = &servers.PostgresPair{Primary: primary}
+	return primary.URL(), nil
+}
+
+func (r *rig) startRedis(ctx context.Context) (url string, err error) {
+	r.redis, err = servers.StartRedisCluster(ctx, "--appendonly", "yes", "--appendfsync", "always")
+	if err != nil {
+		return "", err
+	}
+	r.own(r.redis.Close)
+	addrs := r.redis.Addrs()
+	return "redis://" + addrs[0] + "?addr=" + strings.Join(addrs[1:], "&addr="), nil
+}
+
+func (r *rig) startProxy(upstream string) (*servers.Proxy, error) {
+	proxy, err := servers.StartProxy(upstream)
+	if err == nil {
+		r.own(proxy.Close)
+	}
+	return proxy, err
+}
+
+func (r *rig) startInstance(ctx context.Context, config shop.Config, queryMode string) error {
+	added := &instance{config: config, toPostgres: map[*servers.Postgres]*servers.Proxy{}}
+	var hosts []string
+	for _, server := range []*servers.Postgres{r.pair.Primary, r.pair.Standby} {
+		if server == nil {
+			continue
+		}
+		proxy, err := r.startProxy(server.Addr())
+		if err != nil {
+			return err
+		}
+		added.toPostgres[server], hosts = proxy, append(hosts, proxy.Addr())
+	}
+	url, err := servers.PostgresURLAt(r.pair.Primary.URL(), strings.Join(hosts, ","))
+	if err != nil {
+		return err
+	}
+	added.config.PostgresURL = url + "&default_query_exec_mode=" + queryMode
+	added.Self, err = r.addInstance(ctx, added.config)
+	r.instances = append(r.instances, added)
+	return err
 }

@@ -22,29 +22,31 @@ const patience = 2 * time.Minute
 // site is a NATS server and instances of the shop on one schema, with a client
 // and a view of the database that no proxy stands in front of.
 type site struct {
-	schema    string
-	store     *postgres.Store
-	broker    *servers.Self
-	client    *client
-	instances []*servers.Self
-	closers   []func() error
+	schema  string
+	store   *postgres.Store
+	broker  *servers.Self
+	client  *client
+	closers []func() error
 }
 
 // open leaves what it started to Close, even if it fails.
 func (s *site) open(ctx context.Context, postgresURL, schema string) (err error) {
 	s.schema = schema
-	if s.store, err = postgres.Open(postgres.Options{URL: postgresURL, Schema: schema}); err != nil {
+	s.store, err = postgres.Open(postgres.Options{URL: postgresURL, Schema: schema})
+	if err != nil {
 		return err
 	}
 	s.own(func() error { return s.store.Close(context.Background()) })
 	if err := shop.OpenBooks(ctx, s.store.Pool(), schema); err != nil {
 		return err
 	}
-	if s.broker, err = shop.StartBroker(ctx); err != nil {
+	s.broker, err = shop.StartBroker(ctx)
+	if err != nil {
 		return err
 	}
 	s.own(s.broker.Close)
-	if s.client, err = connect(ctx, "nats://"+s.broker.Addr()); err != nil {
+	s.client, err = connect(ctx, "nats://"+s.broker.Addr())
+	if err != nil {
 		return err
 	}
 	s.own(s.client.Close)
@@ -66,7 +68,6 @@ func (s *site) addInstance(ctx context.Context, config shop.Config) (*servers.Se
 	if err != nil {
 		return nil, err
 	}
-	s.instances = append(s.instances, instance)
 	s.own(func() error { return errors.Join(findRace(instance), instance.Close()) })
 	return instance, s.client.learn(instance.Addr())
 }
@@ -82,7 +83,8 @@ func findRace(instance *servers.Self) error {
 func stop(ctx context.Context, instance *servers.Self, accepted ...int) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if status := instance.Stop(ctx); !slices.Contains(accepted, status) {
+	status := instance.Stop(ctx)
+	if !slices.Contains(accepted, status) {
 		return fmt.Errorf("an instance stopped with status %d:\n%s", status, lastWords(instance))
 	}
 	return nil
@@ -142,17 +144,43 @@ func (s *site) idle(ctx context.Context) error {
 
 // settledBooks waits until no message is on its way, and returns what took effect. A dead letter fails it.
 func (s *site) settledBooks(ctx context.Context) (ledger.Books, error) {
-	if err := until(ctx, func() error { return s.idle(ctx) }); err != nil {
-		return ledger.Books{}, fmt.Errorf("messages are stuck: %w", err)
+	err := s.awaitIdle(ctx)
+	if err == nil {
+		err = s.checkNoneDead(ctx)
 	}
-	dead, err := s.store.DeadGroups(ctx, durability.DeadFilter{}, 5)
 	if err != nil {
 		return ledger.Books{}, err
 	}
-	if len(dead) > 0 {
-		return ledger.Books{}, fmt.Errorf("messages became dead letters: %+v", dead)
+	var books ledger.Books
+	err = until(ctx, func() (err error) { // the pool may still hold connections that a fault broke
+		books, err = shop.ReadBooks(ctx, s.store.Pool(), s.schema)
+		return err
+	})
+	return books, err
+}
+
+func (s *site) awaitIdle(ctx context.Context) error {
+	err := until(ctx, func() error { return s.idle(ctx) })
+	if err != nil {
+		return fmt.Errorf("messages are stuck: %w", err)
 	}
-	return shop.ReadBooks(ctx, s.store.Pool(), s.schema)
+	return nil
+}
+
+func (s *site) deadGroups(ctx context.Context) (dead []durability.DeadGroup, _ error) {
+	err := until(ctx, func() (err error) {
+		dead, err = s.store.DeadGroups(ctx, durability.DeadFilter{}, 20)
+		return err
+	})
+	return dead, err
+}
+
+func (s *site) checkNoneDead(ctx context.Context) error {
+	dead, err := s.deadGroups(ctx)
+	if len(dead) > 0 {
+		return fmt.Errorf("messages became dead letters: %+v", dead)
+	}
+	return err
 }
 
 // until repeats try until it succeeds, and returns its last error if patience or ctx ends first.
@@ -160,7 +188,8 @@ func until(ctx context.Context, try func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
-		if err := try(); err == nil || !pause.For(ctx, 25*time.Millisecond) {
+		err := try()
+		if err == nil || !pause.For(ctx, 25*time.Millisecond) {
 			return err
 		}
 	}

@@ -16,6 +16,9 @@ type Effect struct {
 	Receipt string
 	// Sent is how many messages the run sent, numbered from 0.
 	Sent int
+	// Optional is how many further numbers may be handled once, or not at all:
+	// those of a subscriber that the sender need not have known yet.
+	Optional int
 }
 
 // FollowUp is one committed run of the handler of a message that an [Effect] sent.
@@ -124,9 +127,9 @@ func (f Flaws) checkMessages(books Books) {
 		handled[followUp]++
 	}
 	for _, effect := range books.Effects {
-		for number := range effect.Sent {
+		for number := range effect.Sent + effect.Optional {
 			sent, name := FollowUp{effect.Receipt, number}, fmt.Sprintf("%s#%d", effect.Key, number)
-			f.addIf(handled[sent] == 0, MessageLost, name)
+			f.addIf(handled[sent] == 0 && number < effect.Sent, MessageLost, name)
 			f.addIf(handled[sent] > 1, MessageDoubled, name)
 			delete(handled, sent)
 		}

@@ -33,6 +33,14 @@ func TestCheckFindsEachFlaw(t *testing.T) {
 			func(_ *History, b *Books) { b.FollowUps = append(b.FollowUps, FollowUp{"r1", 0}) },
 			Flaws{MessageDoubled: {"a#0"}},
 		},
+		"optional message left out": {func(_ *History, b *Books) { b.Effects[0].Optional = 1 }, Flaws{}},
+		"optional message doubled": {
+			func(_ *History, b *Books) {
+				b.Effects[0].Optional = 1
+				b.FollowUps = append(b.FollowUps, FollowUp{"r1", 2}, FollowUp{"r1", 2})
+			},
+			Flaws{MessageDoubled: {"a#2"}},
+		},
 		"message leaked": {
 			func(_ *History, b *Books) { b.FollowUps = append(b.FollowUps, FollowUp{"r2", 0}) },
 			Flaws{MessageLeaked: {"r2#0"}},

@@ -13,14 +13,15 @@ import (
 func OpenBooks(ctx context.Context, pool *pgxpool.Pool, schema string) error {
 	_, err := pool.Exec(ctx, `
 		CREATE SCHEMA `+schema+`;
-		CREATE TABLE `+schema+`.effects (key text, receipt text, sent integer);
+		CREATE TABLE `+schema+`.effects (key text, receipt text, sent integer, optional integer);
 		CREATE TABLE `+schema+`.follow_ups (cause text, number integer)`)
 	return err
 }
 
 // ReadBooks returns everything that has taken effect.
 func ReadBooks(ctx context.Context, pool *pgxpool.Pool, schema string) (books ledger.Books, err error) {
-	if books.Effects, err = readTable[ledger.Effect](ctx, pool, schema+".effects"); err == nil {
+	books.Effects, err = readTable[ledger.Effect](ctx, pool, schema+".effects")
+	if err == nil {
 		books.FollowUps, err = readTable[ledger.FollowUp](ctx, pool, schema+".follow_ups")
 	}
 	return books, err

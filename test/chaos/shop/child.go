@@ -28,8 +28,13 @@ const ExitUnfinished = 3
 
 // StartInstance runs an instance in a child process. Its address is that of HTTP.
 func StartInstance(ctx context.Context, config Config) (*servers.Self, error) {
-	encoded, _ := json.Marshal(config) // strings and numbers always encode
-	return servers.StartSelf(ctx, roleInstance, string(encoded))
+	return servers.StartSelf(ctx, config.Args()...)
+}
+
+// Args returns the arguments of a child process that is an instance.
+func (c Config) Args() []string {
+	encoded, _ := json.Marshal(c) // strings and numbers always encode
+	return []string{roleInstance, string(encoded)}
 }
 
 // StartBroker runs a NATS server with JetStream in a child process.

@@ -3,13 +3,14 @@ package shop
 import (
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"fmt"
 	mathrand "math/rand/v2"
 	"os"
 	"syscall"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
+	"gorm.io/gorm"
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
@@ -17,6 +18,7 @@ import (
 	"github.com/gulobus/gulo/handlers"
 	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/message"
+	"github.com/gulobus/gulo/test/chaos/ledger"
 )
 
 // Pace says when an instance's handlers end, once they have written.
@@ -42,56 +44,126 @@ var errFickle = message.Errorf(message.Aborted, "the handler chose to fail")
 
 type shop struct {
 	Config
-	bus      *bus.Bus
-	pool     *pgxpool.Pool
+	bus   *bus.Bus
+	store *postgres.Store
+	// db is the application's own way to the database, beside the store's pool.
+	db       *sql.DB
+	gorm     *gorm.DB
 	stopping <-chan struct{}
 	verdicts <-chan os.Signal
 }
 
 func (s *shop) handlers() handlers.Set {
-	return handlers.Set{
-		taking[Replayed](s, dedup.Idempotent(dedup.RejectChangedPayload()), !s.Unsealed),
-		taking[Refused](s, dedup.Deduplicated(), !s.Unsealed),
-		taking[AtEdge](s, dedup.Off(), !s.Unsealed),
-		taking[Unrepeatable](s, dedup.Idempotent(dedup.AtMostOnce()), false),
-		following[queued](s),
-		following[relayed](s),
+	inTransaction, withGORM := s.writeInTransaction, s.writeWithGORM
+	if s.Unsealed {
+		inTransaction, withGORM = s.writeOutside, s.writeOutside
 	}
+	replaying := handlers.Dedup(dedup.Idempotent(dedup.RejectChangedPayload()))
+	return append(s.handlersOfBuild(),
+		taking[Replayed](s, inTransaction, s.sealed(replaying)...),
+		taking[Refused](s, inTransaction, s.sealed(handlers.Dedup(dedup.Deduplicated()))...),
+		taking[AtEdge](s, inTransaction, s.sealed(handlers.Dedup(dedup.Off()))...),
+		taking[ByGORM](s, withGORM, s.sealed(replaying)...),
+		taking[Unrepeatable](s, s.writeOutside, handlers.Dedup(dedup.Idempotent(dedup.AtMostOnce()))),
+		handlers.Command(following[queued](s), handlers.Transactional(), handlers.Queue(s.Build.queue())),
+		handlers.Command(following[relayed](s), handlers.Transactional()),
+	)
 }
 
-func taking[M Orderly](s *shop, policy dedup.Policy, transactional bool) handlers.Handler {
-	options := []handlers.Option{handlers.Dedup(policy)}
-	if transactional {
-		options = append(options, handlers.Transactional())
+func (s *shop) sealed(policy handlers.Option) []handlers.Option {
+	if s.Unsealed {
+		return []handlers.Option{policy}
 	}
+	return []handlers.Option{policy, handlers.Transactional()}
+}
+
+// A writer records an effect in one of the ways that applications have.
+type writer func(context.Context, ledger.Effect) error
+
+func taking[M Orderly](s *shop, write writer, options ...handlers.Option) handlers.Handler {
 	return handlers.Request(func(ctx context.Context, order M) (Receipt, error) {
-		receipt := Receipt{ID: rand.Text()}
-		return receipt, s.take(ctx, Order(order), receipt.ID, transactional)
+		receipt := newReceipt[M](s.Build)
+		return receipt, s.take(ctx, Order(order), receipt, write)
 	}, options...)
 }
 
-func (s *shop) take(ctx context.Context, order Order, receipt string, transactional bool) error {
-	exec := s.pool.Exec
-	if transactional {
-		tx, err := postgres.Tx(ctx)
+// newReceipt names the type and the build, so that a fault can find them on the wire or in the books.
+func newReceipt[M Orderly](build Build) Receipt {
+	return Receipt{ID: M{}.MessageName() + "/" + string(build) + "/" + rand.Text()}
+}
+
+func (s *shop) take(ctx context.Context, order Order, receipt Receipt, write writer, options ...bus.SendOption) error {
+	effect := ledger.Effect{Key: order.Key, Receipt: receipt.ID}
+	err := s.sendFollowUps(ctx, order, &effect, options)
+	if err != nil {
+		return err
+	}
+	err = write(ctx, effect)
+	if err != nil {
+		return err
+	}
+	return s.finish(ctx, order)
+}
+
+// sendFollowUps counts in effect what it sends.
+func (s *shop) sendFollowUps(ctx context.Context, order Order, effect *ledger.Effect, options []bus.SendOption) error {
+	if order.Sends == 0 {
+		return nil
+	}
+	next := func() followUp {
+		effect.Sent++
+		return followUp{Cause: effect.Receipt, Number: effect.Sent - 1}
+	}
+	first := queued(next())
+	first.Padding = make([]byte, order.Padding)
+	commands := []message.Message{first}
+	for range order.Sends - 1 {
+		commands = append(commands, relayed(next()))
+	}
+	if s.Build == NewBuild {
+		commands = append(commands, newQueued(next()), newRelayed(next()))
+	}
+	for _, command := range commands {
+		err := s.bus.Send(ctx, command, options...)
 		if err != nil {
 			return err
 		}
-		exec = tx.Exec
 	}
-	if _, err := exec(ctx, `INSERT INTO `+s.Schema+`.effects VALUES ($1, $2, $3)`, order.Key, receipt, order.Sends); err != nil {
+	if s.Build == "" {
+		return nil
+	}
+	event := announced(next())
+	expectAudit(order, effect)
+	return s.bus.Publish(ctx, event, options...)
+}
+
+func (s *shop) insertEffect() string {
+	return `INSERT INTO ` + s.Schema + `.effects VALUES ($1, $2, $3, $4)`
+}
+
+func (s *shop) writeInTransaction(ctx context.Context, e ledger.Effect) error {
+	tx, err := postgres.Tx(ctx)
+	if err != nil {
 		return err
 	}
-	for number := range order.Sends {
-		var next message.Message = relayed{receipt, number}
-		if number == 0 {
-			next = queued{receipt, number}
-		}
-		if err := s.bus.Send(ctx, next); err != nil {
-			return err
-		}
+	_, err = tx.Exec(ctx, s.insertEffect(), e.Key, e.Receipt, e.Sent, e.Optional)
+	return err
+}
+
+func (s *shop) writeOutside(ctx context.Context, e ledger.Effect) error {
+	_, err := s.db.ExecContext(ctx, s.insertEffect(), e.Key, e.Receipt, e.Sent, e.Optional)
+	return err
+}
+
+// writeWithGORM opens a transaction as code that knows nothing of Gulo does, which GORM makes a savepoint.
+func (s *shop) writeWithGORM(ctx context.Context, effect ledger.Effect) error {
+	tx, err := postgres.SQLTx(ctx)
+	if err != nil {
+		return err
 	}
-	return s.finish(ctx, order)
+	db := s.gorm.WithContext(ctx)
+	db.Statement.ConnPool = tx
+	return db.Transaction(func(db *gorm.DB) error { return db.Table(s.Schema + ".effects").Create(&effect).Error })
 }
 
 func (s *shop) finish(ctx context.Context, order Order) error {
@@ -121,14 +193,18 @@ func (s *shop) finish(ctx context.Context, order Order) error {
 	return nil
 }
 
-// following has no policy: the queue and the inbox alone must give a message one effect.
-func following[M queued | relayed](s *shop) handlers.Handler {
-	return handlers.Command(func(ctx context.Context, msg M) error {
-		tx, err := postgres.Tx(ctx)
-		if err != nil {
-			return err
-		}
-		_, err = tx.Exec(ctx, `INSERT INTO `+s.Schema+`.follow_ups VALUES ($1, $2)`, followUp(msg).Cause, followUp(msg).Number)
+// following is for a handler without a policy: the queue and the inbox alone must give a message one effect.
+func following[M anyFollowUp](s *shop) func(context.Context, M) error {
+	return func(ctx context.Context, msg M) error {
+		return s.writeFollowUp(ctx, followUp(msg).Cause, followUp(msg).Number)
+	}
+}
+
+func (s *shop) writeFollowUp(ctx context.Context, cause string, number int) error {
+	tx, err := postgres.Tx(ctx)
+	if err != nil {
 		return err
-	}, handlers.Transactional())
+	}
+	_, err = tx.Exec(ctx, `INSERT INTO `+s.Schema+`.follow_ups VALUES ($1, $2)`, cause, number)
+	return err
 }

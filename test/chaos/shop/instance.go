@@ -2,18 +2,25 @@ package shop
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"os/signal"
 	"strconv"
 	"syscall"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+	_ "github.com/jackc/pgx/v5/stdlib" // the driver of shop.db
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	gormpostgres "gorm.io/driver/postgres"
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
@@ -25,22 +32,30 @@ import (
 	"github.com/gulobus/gulo/telemetry"
 	gulogrpc "github.com/gulobus/gulo/transports/grpc"
 	gulohttp "github.com/gulobus/gulo/transports/http"
+	"github.com/gulobus/gulo/transports/http/httpdedup"
 	gulonats "github.com/gulobus/gulo/transports/nats"
 )
 
 // Config describes one instance.
 type Config struct {
+	// PostgresURL must have a query, which the instance adds to.
 	PostgresURL, Schema, NATSURL string
 	// RedisURL, if set, leads to the Redis Cluster that keeps the claims.
 	RedisURL string
+	// OwnPool gives the store the application's pool, in place of the URL.
+	OwnPool bool
+	Build   Build
 	// Unsealed makes handlers write outside any transaction.
 	Unsealed bool
 	Pace     Pace
 
-	Lease, StopTimeout time.Duration
+	Lease, StopTimeout, StoreTimeout time.Duration
 	// Workers and MaxCrashes are those of the handlers' queue.
 	Workers, MaxCrashes int
 }
+
+// StoreApplication is the application_name of the connections on which Gulo commits.
+const StoreApplication = "gulo"
 
 var errUnfinished = errors.New("the stop left work unfinished")
 
@@ -56,12 +71,15 @@ func GRPCAddr(httpAddr string) string {
 
 // serve runs an instance until ctx ends.
 func serve(ctx context.Context, config Config, addr string) error {
-	store, err := postgres.Open(postgres.Options{URL: config.PostgresURL, Schema: config.Schema})
+	verdicts := make(chan os.Signal, 1)
+	signal.Notify(verdicts, syscall.SIGUSR1, syscall.SIGUSR2)
+	s := &shop{Config: config, stopping: ctx.Done(), verdicts: verdicts}
+	err := s.connect(ctx)
 	if err != nil {
 		return err
 	}
 	options := config.busOptions()
-	options.Store = store
+	options.Store = s.store
 	if config.RedisURL != "" {
 		claims, err := redis.Open(redis.Options{URL: config.RedisURL, Cluster: true})
 		if err != nil {
@@ -71,12 +89,15 @@ func serve(ctx context.Context, config Config, addr string) error {
 		options.ClaimStore = claims
 	}
 
-	verdicts := make(chan os.Signal, 1)
-	signal.Notify(verdicts, syscall.SIGUSR1, syscall.SIGUSR2)
-	b := bus.New(options)
-	b.Register((&shop{Config: config, bus: b, pool: store.Pool(), stopping: ctx.Done(), verdicts: verdicts}).handlers()...)
-	attachTransports(b, addr, config.NATSURL)
-	if err := b.Start(ctx); err != nil {
+	s.bus = bus.New(options)
+	s.bus.Register(s.handlers()...)
+	s.attachGRPC(addr)
+	s.attachNATS()
+	err = s.attachHTTP(addr, options.Telemetry.Logger)
+	if err == nil {
+		err = s.bus.Start(ctx)
+	}
+	if err != nil {
 		return err
 	}
 	fmt.Println(servers.ReadyLine)
@@ -84,45 +105,96 @@ func serve(ctx context.Context, config Config, addr string) error {
 	<-ctx.Done()
 	deadline, cancel := context.WithTimeout(context.Background(), config.StopTimeout)
 	defer cancel()
-	if err := errors.Join(b.Stop(deadline), store.Close(deadline)); err != nil {
+	err = errors.Join(s.bus.Stop(deadline), s.store.Close(deadline))
+	if err != nil {
 		return fmt.Errorf("%w: %w", errUnfinished, err)
 	}
-	return nil
+	s.store.Pool().Close()
+	return s.db.Close()
+}
+
+// connect leaves what it opened to the end of the process, if it fails.
+func (s *shop) connect(ctx context.Context) (err error) {
+	// The store follows a switchover by itself. The application's own pools have to be told.
+	const writable, named = "&target_session_attrs=read-write", "&application_name=" + StoreApplication
+	options := postgres.Options{URL: s.PostgresURL + named, Schema: s.Schema}
+	if s.OwnPool {
+		options.URL = ""
+		options.Pool, err = pgxpool.New(ctx, s.PostgresURL+named+writable+"&pool_max_conns=16")
+		if err != nil {
+			return err
+		}
+	}
+	s.store, err = postgres.Open(options)
+	if err != nil {
+		return err
+	}
+	s.db, err = sql.Open("pgx", s.PostgresURL+writable)
+	if err != nil {
+		return err
+	}
+	s.db.SetMaxOpenConns(8)
+	s.db.SetMaxIdleConns(8)
+	s.gorm, err = gorm.Open(gormpostgres.New(gormpostgres.Config{Conn: s.db}), &gorm.Config{DisableAutomaticPing: true, Logger: logger.Discard})
+	return err
 }
 
 func (c Config) busOptions() bus.Options {
+	working := bus.QueueOptions{Concurrency: c.Workers, MaxCrashes: c.MaxCrashes}
+	queues := map[string]bus.QueueOptions{sharedQueue: working, gulonats.Queue: {MaxCrashes: c.MaxCrashes}}
+	queues[c.Build.queue()] = working
 	return bus.Options{
-		Durability: durability.Options{EnableMessageDeduplication: true, Lease: c.Lease, SweepInterval: 2 * time.Second},
-		Telemetry:  telemetry.Options{Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))},
+		Durability: durability.Options{
+			EnableMessageDeduplication: true, Lease: c.Lease, StoreTimeout: c.StoreTimeout, SweepInterval: 2 * time.Second,
+		},
+		Telemetry: telemetry.Options{Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))},
 		// A handler whose connection is cut has failed, and here that happens all the time.
 		Retry:  []handlers.RetryRule{{Attempts: 1000, Delay: 50 * time.Millisecond, MaxDelay: time.Second}},
-		Queues: map[string]bus.QueueOptions{"default": {Concurrency: c.Workers, MaxCrashes: c.MaxCrashes}, gulonats.Queue: {MaxCrashes: c.MaxCrashes}},
+		Queues: queues,
 	}
 }
 
-func attachTransports(b *bus.Bus, addr, natsURL string) {
-	gulohttp.NewServer(b, gulohttp.Options{Addr: addr, Anonymous: true}).Register(
+func (s *shop) attachHTTP(addr string, log *slog.Logger) error {
+	pattern := "POST " + Path[ByRoute]()
+	guard, err := httpdedup.Middleware(s.bus.Engine(), pattern, dedup.Idempotent(), httpdedup.Options{Anonymous: true, Logger: log})
+	if err != nil {
+		return err
+	}
+	gulohttp.NewServer(s.bus, gulohttp.Options{Addr: addr, Anonymous: true}).Register(
 		gulohttp.Post[Replayed, Receipt](Path[Replayed]()),
 		gulohttp.Post[Refused, Receipt](Path[Refused]()),
 		gulohttp.Post[Unrepeatable, Receipt](Path[Unrepeatable]()),
+		gulohttp.Post[ByGORM, Receipt](Path[ByGORM]()),
 		gulohttp.Post[AtEdge, Receipt](Path[AtEdge](), gulohttp.Dedup(dedup.Idempotent())),
+		gulohttp.Handle(pattern, guard(http.HandlerFunc(s.serveSealingRoute))),
+		gulohttp.Handle("GET "+HoldPoolPath, http.HandlerFunc(s.holdPool)),
 	)
+	return nil
+}
 
-	rpcs := gulogrpc.NewServer(b, gulogrpc.Options{Addr: GRPCAddr(addr), Anonymous: true})
-	rpcs.Register(gulogrpc.CodeFirst(RPC[Replayed](), RPC[Refused](), RPC[Unrepeatable](), RPC[AtEdge]()))
+func (s *shop) attachGRPC(addr string) {
+	rpcs := gulogrpc.NewServer(s.bus, gulogrpc.Options{Addr: GRPCAddr(addr), Anonymous: true})
+	rpcs.Register(gulogrpc.CodeFirst(RPC[Replayed](), RPC[Refused](), RPC[Unrepeatable](), RPC[ByGORM](), RPC[AtEdge]()))
 	rpcs.Dedup(string(RPC[AtEdge]()), dedup.Deduplicated())
+}
 
-	gulonats.New(b,
-		gulonats.Options{
-			URL: natsURL, ConnectOptions: Reconnecting(),
-			Streams: []jetstream.StreamConfig{{Name: Stream, Subjects: []string{"stream.>"}}},
-		},
+func (s *shop) attachNATS() {
+	subjects := []string{OrderSubject, relayedSubject}
+	endpoints := []gulonats.Endpoint{
 		gulonats.Serve[Replayed](Subject[Replayed](), gulonats.Anonymous()),
 		gulonats.Serve[Refused](Subject[Refused]()),
 		gulonats.Serve[Unrepeatable](Subject[Unrepeatable](), gulonats.Anonymous()),
-		gulonats.Route[relayed]("stream.relayed"),
-		gulonats.Listen(Stream, Consumer, gulonats.AckWait(2*time.Second)),
-	)
+		gulonats.Serve[ByGORM](Subject[ByGORM](), gulonats.Anonymous()),
+		gulonats.Route[relayed](relayedSubject),
+	}
+	if s.Build == NewBuild {
+		subjects = append(subjects, newSubject)
+		endpoints = append(endpoints, gulonats.Route[newRelayed](newSubject))
+	}
+	endpoints = append(endpoints, gulonats.Listen(Stream, Consumer, gulonats.Subjects(subjects...), gulonats.AckWait(2*time.Second)))
+	gulonats.New(s.bus, gulonats.Options{
+		URL: s.NATSURL, ConnectOptions: Reconnecting(), Streams: []jetstream.StreamConfig{{Name: Stream, Subjects: subjects}},
+	}, endpoints...)
 }
 
 // Reconnecting returns the options of a NATS connection that comes back soon after every fault.

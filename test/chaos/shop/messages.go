@@ -13,6 +13,10 @@ type Order struct {
 	Key string `json:"key"`
 	// Sends is how many messages it sends: the first to a local queue, and the rest through NATS.
 	Sends int `json:"sends"`
+	// Padding is how many bytes of bulk the first of them carries.
+	Padding int `json:"padding"`
+	// Audited says that every instance knows of the subscriber that [NewBuild] adds, so no event may miss it.
+	Audited bool `json:"audited"`
 	// Linger is how long it runs on after its write.
 	Linger time.Duration `json:"linger"`
 	// Fickle makes half of its runs fail after their writes and sends.
@@ -36,6 +40,12 @@ type (
 	AtEdge Order
 	// Unrepeatable has an AtMostOnce handler without a transaction.
 	Unrepeatable Order
+	// ByGORM has an Idempotent handler that writes with GORM.
+	ByGORM Order
+	// ByRoute has no handler. A plain HTTP route writes it, and seals its own claim.
+	ByRoute Order
+	// Notice is an event from outside, whose subscribers are Deduplicated. Only a [Build] has any.
+	Notice Order
 )
 
 // MessageName implements message.Named.
@@ -50,30 +60,55 @@ func (AtEdge) MessageName() string { return "at_edge" }
 // MessageName implements message.Named.
 func (Unrepeatable) MessageName() string { return "unrepeatable" }
 
+// MessageName implements message.Named.
+func (ByGORM) MessageName() string { return "by_gorm" }
+
+// MessageName implements message.Named.
+func (ByRoute) MessageName() string { return "by_route" }
+
+// MessageName implements message.Named.
+func (Notice) MessageName() string { return "notice" }
+
 // Orderly is any of the types of an order.
 type Orderly interface {
-	Replayed | Refused | AtEdge | Unrepeatable
+	Replayed | Refused | AtEdge | Unrepeatable | ByGORM | ByRoute | Notice
 	MessageName() string
 }
 
 type followUp struct {
-	Cause  string `json:"cause"`
-	Number int    `json:"number"`
+	Cause   string `json:"cause"`
+	Number  int    `json:"number"`
+	Padding []byte `json:"padding,omitempty"`
 }
 
 type (
 	queued  followUp
 	relayed followUp
+	// announced is an event. The subscriber that [NewBuild] adds records the next number.
+	announced followUp
+	// Only [NewBuild] knows these two.
+	newQueued  followUp
+	newRelayed followUp
 )
 
-func (queued) MessageName() string  { return "queued" }
-func (relayed) MessageName() string { return "relayed" }
+type anyFollowUp interface {
+	queued | relayed | announced | newQueued | newRelayed
+}
+
+func (queued) MessageName() string     { return "queued" }
+func (relayed) MessageName() string    { return "relayed" }
+func (announced) MessageName() string  { return "announced" }
+func (newQueued) MessageName() string  { return "new_queued" }
+func (newRelayed) MessageName() string { return "new_relayed" }
 
 // The stream that takes orders and relayed messages, and the consumer that all instances share.
 const (
 	Stream       = "SHOP"
 	Consumer     = "shop"
 	OrderSubject = "stream.orders"
+
+	relayedSubject = "stream.relayed"
+	newSubject     = "stream.new"
 )
 
 // Path returns the HTTP route of M.

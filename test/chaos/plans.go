@@ -1,0 +1,53 @@
+package main
+
+import (
+	"runtime"
+	"slices"
+)
+
+// plan describes one run.
+type plan struct {
+	name         string
+	keys, faults int
+	clients      int
+	seed         uint64
+	verbose      bool
+	// The lanes strike side by side, so their faults overlap.
+	lanes []lane
+
+	withStandby, deploys, onRedis, unsealed bool
+}
+
+func plans(short bool) []plan {
+	instances := lane{killInstance, freezeInstance, freezeFetch, restartInstance, exhaustPool}
+	lostAnswers := lane{dropCommit, dropClaim, dropSeal, dropGORMCommit, dropRouteCommit}
+	cuts := lane{cutPostgres, cutNATS, killNATS}
+	outages := lane{crashPostgres, switchOver, stopStandby, makeReadOnly}
+	if runtime.GOOS == "linux" {
+		outages = append(outages, fillDisk)
+	}
+	rolling := lane{replaceInstance, replaceInstance, replaceInstance, killInstance, freezeInstance}
+
+	// An outage stops all traffic for seconds, so in a long run it strikes less often than the rest.
+	sealed := plan{
+		name: "sealed", keys: 100_000, faults: 220, clients: 192, withStandby: true,
+		lanes: []lane{slices.Repeat(instances, 4), slices.Concat(outages, slices.Repeat(cuts, 2), slices.Repeat(lostAnswers, 5))},
+	}
+	deploy := plan{
+		name: "deploy", keys: 20_000, faults: 66, clients: 64, deploys: true,
+		lanes: []lane{rolling, slices.Concat(cuts, lane{crashPostgres, dropCommit, dropRouteCommit})},
+	}
+	redis := plan{
+		name: "redis", keys: 10_000, faults: 27, clients: 128, onRedis: true,
+		lanes: []lane{{killInstance, freezeInstance, restartInstance}, slices.Concat(cuts, lane{crashPostgres, dropCommit, killRedis})},
+	}
+	control := plan{name: "control", keys: 150, faults: 3, clients: 32, unsealed: true, lanes: []lane{{killInstance}}}
+	if short {
+		sealed.keys, sealed.faults, sealed.clients = 2000, 28, 32
+		sealed.lanes = []lane{slices.Repeat(instances, 3), slices.Concat(outages, cuts, lostAnswers)}
+		deploy.keys, deploy.faults, deploy.clients = 1000, 22, 16
+		redis.keys, redis.faults, redis.clients = 400, 4, 32
+		redis.lanes = []lane{{killInstance, freezeInstance}, {killRedis, dropCommit}}
+	}
+	return []plan{sealed, deploy, redis, control}
+}
