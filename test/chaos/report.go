@@ -20,11 +20,21 @@ import (
 func (l *load) showProgress(ctx context.Context) (stop func()) {
 	ctx, stop = context.WithCancel(ctx)
 	go func() {
-		for pause.For(ctx, 30*time.Second) {
-			fmt.Fprintf(os.Stderr, "%d of %d keys\n", l.finished.Load(), l.keys)
+		for began := time.Now(); pause.For(ctx, 30*time.Second); {
+			fmt.Fprintf(os.Stderr, "%s: %d of %d keys, %d of %d faults\n",
+				time.Since(began).Round(time.Second), l.finished.Load(), l.keys, l.faultsStruck(), l.faults)
 		}
 	}()
 	return stop
+}
+
+func (l *load) faultsStruck() (total int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, count := range l.struck {
+		total += count
+	}
+	return total
 }
 
 // report is the outcome of a run that reached its end.
@@ -75,11 +85,7 @@ func (r *report) print(w io.Writer) {
 	if r.deploys {
 		row(r.rollout.replayed, "of them replayed, after a rollback that outlasted the grace")
 	}
-	var faults int
-	for _, count := range r.struck {
-		faults += count
-	}
-	row(faults, "faults")
+	row(r.faultsStruck(), "faults")
 	for _, name := range slices.Sorted(maps.Keys(r.struck)) {
 		fmt.Fprintf(w, "%15d  %s\n", r.struck[name], name)
 	}

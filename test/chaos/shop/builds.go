@@ -21,8 +21,13 @@ const (
 	NewBuild Build = "new"
 )
 
-// HandlerGrace is short, so that a run can outlast it, and still far longer than a restart on a busy machine.
-const HandlerGrace = 15 * time.Second
+// grace is short, so that a run can outlast it, and still far longer than a restart on a busy machine.
+func (b Build) grace() time.Duration {
+	if b == "" {
+		return 0
+	}
+	return 15 * time.Second
+}
 
 const (
 	sharedQueue = "default"

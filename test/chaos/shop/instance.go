@@ -146,6 +146,7 @@ func (c Config) busOptions() bus.Options {
 	return bus.Options{
 		Durability: durability.Options{
 			EnableMessageDeduplication: true, Lease: c.Lease, StoreTimeout: c.StoreTimeout, SweepInterval: 2 * time.Second,
+			HandlerGrace: c.Build.grace(),
 		},
 		Telemetry: telemetry.Options{Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))},
 		// A handler whose connection is cut has failed, and here that happens all the time.
