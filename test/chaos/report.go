@@ -21,8 +21,13 @@ func (l *load) showProgress(ctx context.Context) (stop func()) {
 	ctx, stop = context.WithCancel(ctx)
 	go func() {
 		for began := time.Now(); pause.For(ctx, 30*time.Second); {
-			fmt.Fprintf(os.Stderr, "%s: %d of %d keys, %d of %d faults\n",
-				time.Since(began).Round(time.Second), l.finished.Load(), l.keys, l.faultsStruck(), l.faults)
+			queued := "the database does not answer"
+			left, err := l.backlog(ctx)
+			if err == nil {
+				queued = fmt.Sprint(left.Ready+left.Running+left.Scheduled, " messages queued")
+			}
+			fmt.Fprintf(os.Stderr, "%s: %d of %d keys, %d of %d faults, %s\n",
+				time.Since(began).Round(time.Second), l.finished.Load(), l.keys, l.faultsStruck(), l.faults, queued)
 		}
 	}()
 	return stop
