@@ -60,7 +60,8 @@ type QueueLister interface {
 }
 
 // ErrNeedsMigration is the error of an optional interface whose tables the
-// database lacks, because the store may not migrate it.
+// database lacks, because the store may not migrate it. Match it with errors.Is. The
+// cure is to apply the store's MigrationSQL, or to run `gulo migrate up`.
 var ErrNeedsMigration = errors.New("the store's schema is too old for this feature")
 
 // ErrNotCommitted is wrapped beside [ErrUnavailable] by a store that knows that a

@@ -11,15 +11,16 @@ import (
 
 // Deduplicator is a claim engine with its sweeper: all that guarding a server
 // needs where there is no bus. Give its Engine to the HTTP middleware or the
-// gRPC interceptors.
+// gRPC interceptors. The zero value has deduplication off: make one with [NewDeduplicator].
 type Deduplicator struct {
 	engine  *dedup.Engine
 	sweeper *sweep.Sweeper
 	invalid error
 }
 
-// NewDeduplicator returns a Deduplicator that keeps claims in store. Unless
-// options.EnableMessageDeduplication is set it does nothing, and its engine accepts no policy.
+// NewDeduplicator returns a Deduplicator that keeps claims in store, and never closes
+// it. Without a store or options.EnableMessageDeduplication it does nothing, and its
+// engine accepts no policy. [Deduplicator.Start] reports problems with the options.
 func NewDeduplicator(store dedup.Store, options Options, observed telemetry.Options) *Deduplicator {
 	d := &Deduplicator{invalid: options.Validate()}
 	if !options.EnableMessageDeduplication || store == nil {
@@ -40,7 +41,9 @@ func NewDeduplicator(store dedup.Store, options Options, observed telemetry.Opti
 // Engine returns the claim engine, or nil while deduplication is off.
 func (d *Deduplicator) Engine() *dedup.Engine { return d.engine }
 
-// Start prepares the store, and starts the engine and the sweeper. ctx bounds only the start.
+// Start prepares the store, and starts the engine and the sweeper. Call it before
+// serving. It fails if the options are invalid, or if the store cannot be reached or
+// migrated. ctx bounds only the start.
 func (d *Deduplicator) Start(ctx context.Context) error {
 	if d.invalid != nil || d.engine == nil {
 		return d.invalid
@@ -52,7 +55,9 @@ func (d *Deduplicator) Start(ctx context.Context) error {
 	return nil
 }
 
-// Stop stops the sweeper, and waits until ctx ends for claims in hand to be settled.
+// Stop stops the sweeper, and waits until ctx ends for claims in hand to be
+// settled. Call it after the server has stopped, and before closing the store. It fails
+// if any is left unsettled. Such a claim stays until its lease lapses, as after a crash.
 func (d *Deduplicator) Stop(ctx context.Context) error {
 	if d.engine == nil {
 		return nil

@@ -6,7 +6,8 @@ import (
 )
 
 // Inspector is the part of a [Store] that operators use, through package admin.
-// Each method stays quick on a store with a million rows.
+// Call that package instead, unless you are writing a store. Each method stays quick
+// on a store with a million rows, and finding nothing is no error.
 type Inspector interface {
 	// QueueStats describes each queue that holds entries or dead letters, by name.
 	QueueStats(ctx context.Context) ([]QueueStats, error)
@@ -39,7 +40,8 @@ type Inspector interface {
 	Manifest(ctx context.Context) ([]byte, error)
 }
 
-// QueueStats describes one queue.
+// QueueStats counts what one queue holds, on all instances. Watch OldestAge to see
+// whether workers keep up: it is zero while nothing is ready.
 type QueueStats struct {
 	Queue string `json:"queue"`
 	// Ready counts entries that are due and wait for a worker or for their turn in a group.
@@ -54,7 +56,8 @@ type QueueStats struct {
 	OldestAge time.Duration `json:"oldest_age_ns"`
 }
 
-// DeadLetter is an entry that will not be handled unless it is replayed.
+// DeadLetter is an entry that will not be handled unless it is replayed. It never
+// expires. Its Failure says why it died, and package admin replays or discards it.
 type DeadLetter struct {
 	// ID is positive, grows with each dead letter, and is never used for another.
 	ID int64
@@ -64,7 +67,7 @@ type DeadLetter struct {
 }
 
 // DeadFilter selects the dead letters that match all of its set fields. The
-// zero filter selects them all.
+// zero filter selects them all, also for a replay or a discard.
 type DeadFilter struct {
 	IDs                          []int64
 	Queue, Name, Handler, Reason string
@@ -76,7 +79,8 @@ type DeadFilter struct {
 	BeforeID int64
 }
 
-// DeadGroup counts dead letters that failed alike.
+// DeadGroup counts dead letters that failed alike, to show the main causes among
+// many. To select its members, copy its fields into a [DeadFilter].
 type DeadGroup struct {
 	Queue      string    `json:"queue"`
 	Name       string    `json:"name"`
@@ -87,7 +91,8 @@ type DeadGroup struct {
 	LastDiedAt time.Time `json:"last_died_at"`
 }
 
-// Activity counts how one queue's deliveries ended in one minute.
+// Activity counts how one queue's deliveries ended in one minute, on all instances.
+// It feeds the console's charts, and is swept after a day.
 type Activity struct {
 	Minute  time.Time `json:"minute"`
 	Queue   string    `json:"queue"`
@@ -97,16 +102,18 @@ type Activity struct {
 }
 
 // Part is a set of a SQL store's tables. Each has versions of its own, since
-// claims are only created where deduplication is enabled.
+// claims are only created where deduplication is enabled. Name parts to a store's
+// MigrationSQL to get only those. Naming none means both, and an unknown one is an error.
 type Part string
 
-// The parts of a schema.
+// The parts of a schema. Claims holds keys, and Envelopes all the rest.
 const (
 	Envelopes Part = "envelopes"
 	Claims    Part = "claims"
 )
 
-// Migration is one step of a SQL store's schema.
+// Migration is one step of a SQL store's schema, as `gulo migrate status` lists it.
+// Applied is false for a step that this build has and the database lacks.
 type Migration struct {
 	Part    Part  `json:"part"`
 	Version int64 `json:"version"`

@@ -1,5 +1,9 @@
 // Package durability configures what Gulo stores, defines the store that keeps
 // it, and sweeps away what is no longer needed.
+//
+// Most programs need only [Options], and a store from package postgres, sqlite or
+// redis. One without a bus uses a [Deduplicator]. The interfaces are for those who
+// write or wrap a store: begin at [Store].
 package durability
 
 import (
@@ -10,8 +14,9 @@ import (
 	"github.com/gulobus/gulo/internal/setting"
 )
 
-// Options configures claims and their retention. The zero value is the default:
-// no deduplication.
+// Options turns deduplication on, and sets how long Gulo keeps things and waits
+// for its store. Give it to a bus as bus.Options.Durability, or to [NewDeduplicator].
+// The zero value has deduplication off, and every default below. A negative field fails start-up.
 type Options struct {
 	// EnableMessageDeduplication turns claims on. While it is off, no claims
 	// table is made or swept, and any policy fails start-up. Turning it on later
@@ -19,12 +24,14 @@ type Options struct {
 	EnableMessageDeduplication bool
 
 	// DeduplicationWindow is how long a Deduplicated policy refuses a finished
-	// key, unless the policy has a window of its own. The default is 24 hours.
+	// key, unless the policy has a window of its own. Choose longer than clients
+	// retry: after it, the same key runs again. The default is 24 hours.
 	DeduplicationWindow time.Duration
 
 	// Lease is how long a claim or a queued message stays with an owner that has
-	// stopped renewing it, and so how long a crash delays a retry. The default is
-	// 30 seconds.
+	// stopped renewing it, and so how long a crash delays a retry. Choose longer
+	// than the store or the process ever stalls, or live work is canceled and taken
+	// over. The default is 30 seconds, and the least is 10 milliseconds.
 	Lease time.Duration
 
 	// SweepInterval is the pause between sweeps. Sweeps only free space: a key
@@ -32,7 +39,8 @@ type Options struct {
 	SweepInterval time.Duration
 
 	// InboxRetention is how long a message received from a broker is remembered,
-	// so that its redelivery is dropped. The default is 24 hours.
+	// so that its redelivery is dropped. One that comes later is handled again,
+	// unless its handler's policy refuses it. The default is 24 hours.
 	InboxRetention time.Duration
 
 	// StoreTimeout is how long a call waits for the store before it is answered

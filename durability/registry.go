@@ -37,6 +37,7 @@ type Registry interface {
 }
 
 // Instance is one run of a program that has a bus, from its start to its stop.
+// A bus registers its own, and operators see them through package admin.
 type Instance struct {
 	// ID is never used for another run.
 	ID string
@@ -51,7 +52,8 @@ type Instance struct {
 	Stopped bool
 }
 
-// Roster is what a [Registry] holds at one moment.
+// Roster is what a [Registry] holds at one moment. Judge an instance's silence by
+// comparing its SeenAt with Now, and never with the local clock.
 type Roster struct {
 	// Now is the time of the read.
 	Now time.Time

@@ -10,8 +10,11 @@ import (
 )
 
 // Store keeps envelopes, claims and the handlers' own data in one database, so
-// that one transaction can cover them all. Package storetest proves an
-// implementation. Names and error texts reach it as valid UTF-8 without NUL.
+// that one transaction can cover them all. Open one with package postgres or sqlite,
+// and give it to bus.Options.Store, which without one keeps its queues in memory.
+//
+// Implement it only for another database, and prove it with package storetest. It
+// must be safe for concurrent use. Names and error texts reach it as valid UTF-8 without NUL.
 type Store interface {
 	dedup.Store
 	Queues
@@ -37,13 +40,16 @@ type Store interface {
 }
 
 // Outbox stores entries. One that a store makes from the user's own
-// transaction stores them if and only if that transaction commits.
+// transaction stores them if and only if that transaction commits. Pass that one
+// to bus.Through, to send a message together with writes made outside a handler.
 type Outbox interface {
 	// Enqueue stores all of the entries, in order, or none.
 	Enqueue(ctx context.Context, entries []Entry) error
 }
 
-// Queues is the part of a [Store] that workers use.
+// Queues is the part of a [Store] that workers use. A worker fetches an entry, renews
+// its lease while the handler runs, and settles it. Losing an entry to another worker
+// is no error: Renew and Settle report false for it.
 type Queues interface {
 	Outbox
 
@@ -65,7 +71,8 @@ type Queues interface {
 	Cancel(ctx context.Context, ticket string) (int, error)
 }
 
-// Entry is one message waiting for one handler.
+// Entry is one message waiting for one handler, so an event has one for each
+// subscriber. The bus makes entries, and a store keeps them. One with neither At nor Delay is due at once.
 type Entry struct {
 	Queue string
 	// Name is the message's wire name, and Handler its handler's.
@@ -93,7 +100,8 @@ type Entry struct {
 	Failure *Failure
 }
 
-// Receipt is a worker's hold on an entry.
+// Receipt is a worker's hold on an entry. It comes with a [Delivery], and is needed to
+// renew or settle it. It holds nothing once another fetch has taken the entry.
 type Receipt struct {
 	// Sequence identifies the entry, and is never used for another.
 	Sequence int64
@@ -101,7 +109,8 @@ type Receipt struct {
 	Token int64
 }
 
-// Delivery is an entry that a worker has leased.
+// Delivery is an entry that a worker has leased, as [Queues.Fetch] returns it. Unless it
+// is settled or renewed within the lease, it is fetched again. On a first delivery its counts are zero.
 type Delivery struct {
 	Entry
 	Receipt
@@ -113,7 +122,7 @@ type Delivery struct {
 	Lapsed bool
 }
 
-// Outcome is how a delivery ends.
+// Outcome tells a store what to do with an entry whose delivery has ended. Zero is not an outcome.
 type Outcome uint8
 
 const (
@@ -125,7 +134,7 @@ const (
 	Dead
 )
 
-// Settlement ends a delivery.
+// Settlement asks [Queues.Settle] to end one delivery. It changes nothing if its receipt no longer holds the entry.
 type Settlement struct {
 	Receipt
 	Outcome Outcome
@@ -135,7 +144,8 @@ type Settlement struct {
 	Failure Failure
 }
 
-// Failure says why an entry was not handled.
+// Failure says why an entry was not handled. A store keeps the latest with a retry or a
+// dead letter, for operators to read and for the count of attempts to survive a restart.
 type Failure struct {
 	// Reason is a stable UPPER_SNAKE name, such as "ATTEMPTS_EXHAUSTED".
 	Reason string
@@ -145,8 +155,9 @@ type Failure struct {
 	Attempts int
 }
 
-// Tx is a handler's transaction. It is not safe for concurrent use, and ends
-// with one call of Commit or Rollback.
+// Tx is a handler's transaction, as the bus drives it. A store implements it, and
+// handlers use postgres.Tx or sqlite.Tx instead. It is not safe for concurrent use,
+// and ends with one call of Commit or Rollback.
 type Tx interface {
 	// Savepoint marks the start of a nested handler's writes. Calls nest.
 	Savepoint(ctx context.Context) error
@@ -168,7 +179,8 @@ type Tx interface {
 	Rollback(ctx context.Context) error
 }
 
-// Seal is what Gulo commits together with a handler's writes.
+// Seal is what Gulo commits together with a handler's writes, so that the work and the
+// record of it cannot come apart. [Tx.Commit] applies it. The zero Seal adds nothing.
 type Seal struct {
 	// Entries are the messages that the handler sent.
 	Entries []Entry

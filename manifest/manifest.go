@@ -1,5 +1,8 @@
 // Package manifest describes what a bus serves, and what it promises for each
 // operation. Every type here has a stable JSON form.
+//
+// Get a [Manifest] from a started bus's Manifest method. Use it to assert in a test
+// that a handler is exactly-once, or to compare two builds before a deploy.
 package manifest
 
 import (
@@ -9,6 +12,7 @@ import (
 )
 
 // Manifest lists a bus's operations, queues and schedules, each sorted by name.
+// It only describes: changing one configures nothing. A bus that has not started gives the zero Manifest.
 type Manifest struct {
 	Operations []Operation `json:"operations"`
 	Queues     []Queue     `json:"queues"`
@@ -19,7 +23,8 @@ type Manifest struct {
 	Relays []string `json:"relays,omitempty"`
 }
 
-// Kind says what sort of thing an operation is.
+// Kind says whether an operation is a handler, or else which transport serves it.
+// A transport from another module has a kind of its own, so expect other values.
 type Kind string
 
 // The kinds of operation.
@@ -30,7 +35,8 @@ const (
 	KindNATS    Kind = "nats"
 )
 
-// Operation is a handler, a route, an RPC or a subject.
+// Operation is one thing that can be called: a handler, a route, an RPC or a subject.
+// A route and the handler behind it are two. Read Guarantee to learn whether a retry is safe.
 type Operation struct {
 	Kind Kind `json:"kind"`
 	// Name is the name that its claims are stored under, unless its policy has a
@@ -54,7 +60,8 @@ type Operation struct {
 	Guarantee Guarantee `json:"guarantee"`
 }
 
-// Policy is a dedup.Policy with its defaults filled in.
+// Policy is a dedup.Policy as it is in force, with its defaults filled in. Each
+// field without a comment reports the dedup option of the same name.
 type Policy struct {
 	Kind dedup.Kind `json:"kind"`
 	// OnHandler says that a transport only passes the key on.
@@ -74,7 +81,8 @@ type Policy struct {
 }
 
 // Guarantee is what a crash can do to a retried call. Short of a crash or an
-// outage longer than the lease, every guarded call takes effect once.
+// outage longer than the lease, every guarded call takes effect once. Start-up
+// derives it from the policy, the handler and the store, and never leaves it empty.
 type Guarantee string
 
 const (
@@ -92,7 +100,8 @@ const (
 	AtMostOnce Guarantee = "at-most-once"
 )
 
-// Queue is a queue that this bus sends to or works on.
+// Queue is a queue that this bus sends to or works on. Durable is false for one
+// in memory, whose messages a crash loses.
 type Queue struct {
 	Name    string `json:"name"`
 	Durable bool   `json:"durable"`
@@ -100,7 +109,8 @@ type Queue struct {
 	Concurrency int `json:"concurrency"`
 }
 
-// Schedule is a recurring message.
+// Schedule is a recurring message, as a bus.Schedule declared it. TimeZone is the
+// name of the location in which Cron is read, such as "UTC".
 type Schedule struct {
 	Name     string `json:"name"`
 	Cron     string `json:"cron"`
@@ -110,15 +120,16 @@ type Schedule struct {
 }
 
 // Duration is a time.Duration that JSON shows as text, such as "24h0m0s".
+// Convert it to a time.Duration to compute with it.
 type Duration time.Duration
 
 // String returns the duration as time.Duration does.
 func (d Duration) String() string { return time.Duration(d).String() }
 
-// MarshalText returns the duration as text.
+// MarshalText returns the text of [Duration.String]. It never fails.
 func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
 
-// UnmarshalText reads what MarshalText wrote.
+// UnmarshalText reads what time.ParseDuration does. On any other text it fails, and leaves d zero.
 func (d *Duration) UnmarshalText(text []byte) error {
 	parsed, err := time.ParseDuration(string(text))
 	*d = Duration(parsed)

@@ -21,7 +21,8 @@ func WithCaller(ctx context.Context, caller Caller) context.Context {
 	return context.WithValue(ctx, callerKey{}, caller)
 }
 
-// CallerFrom returns the context's caller, or the anonymous one.
+// CallerFrom tells a handler or an authorizer on whose behalf it runs. For a queued
+// message that is its sender. It returns the zero Caller if the context has none.
 func CallerFrom(ctx context.Context) Caller {
 	caller, _ := ctx.Value(callerKey{}).(Caller)
 	return caller

@@ -1,6 +1,8 @@
 package message
 
-// Code is the kind of an [Error]. Its names and numbers are gRPC's.
+// Code is the kind of an [Error]. Choose it by what the caller should do next:
+// each transport maps it to a status of its own. Its names and numbers are
+// gRPC's. The zero Code is not a success, and is answered as [Unknown].
 type Code uint8
 
 // The codes. A transport answers any other value as Unknown.
@@ -42,7 +44,8 @@ var codeNames = [...]string{
 	Unauthenticated:    "UNAUTHENTICATED",
 }
 
-// String returns the code's UPPER_SNAKE name, such as "NOT_FOUND".
+// String returns the code's UPPER_SNAKE name, such as "NOT_FOUND". It
+// returns "UNKNOWN" for zero, and for any other value that is not a code.
 func (c Code) String() string {
 	if c == 0 || int(c) >= len(codeNames) {
 		c = Unknown

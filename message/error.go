@@ -35,8 +35,9 @@ type Violation struct {
 	Text string `json:"text"`
 }
 
-// Errorf returns an error with a code. The caller sees the whole formatted
-// text, including that of an error wrapped with %w.
+// Errorf returns an error with a code, for a handler to fail with. The caller sees
+// the whole formatted text, including that of an error wrapped with %w. To keep
+// a cause private, put it in the Cause of an [Error] instead.
 func Errorf(code Code, format string, args ...any) *Error {
 	formatted := fmt.Errorf(format, args...)
 	return &Error{Code: code, Text: formatted.Error(), Cause: quotedCause{formatted}}
@@ -47,7 +48,7 @@ type quotedCause struct{ error }
 
 func (c quotedCause) Unwrap() error { return c.error }
 
-// Error returns the text, followed by the cause's.
+// Error returns the text, followed by the cause's. It is for logs: show a caller only Text.
 func (e *Error) Error() string {
 	if _, inText := e.Cause.(quotedCause); inText || e.Cause == nil { //nolint:errorlint // only the outermost cause matters
 		return e.Text
@@ -59,7 +60,7 @@ func (e *Error) Error() string {
 func (e *Error) Unwrap() error { return e.Cause }
 
 // Is matches errors by reason, so a sentinel *Error still matches after it has
-// been stored or has crossed a network.
+// been stored or has crossed a network. An Error without a reason matches no other.
 func (e *Error) Is(target error) bool {
 	other, ok := target.(*Error)
 	return ok && e.Reason != "" && e.Reason == other.Reason
@@ -67,7 +68,8 @@ func (e *Error) Is(target error) bool {
 
 // Public returns what a caller may know of err: the first *Error in its chain,
 // a [Canceled] or [DeadlineExceeded] for a context's error, or else an [Internal]
-// that says nothing more. It returns nil for nil.
+// that says nothing more. It returns nil for nil. Use it to read an error's
+// code, or to word an answer in a server of your own.
 func Public(err error) *Error {
 	if err == nil {
 		return nil
