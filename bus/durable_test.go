@@ -101,8 +101,8 @@ func TestBadMessagesBecomeWholeDeadLettersAndTheGoodOneRuns(t *testing.T) {
 	onEachStore(t, func(t *testing.T, db *database) {
 		var jobs journal[job]
 		store := db.open()
-		b := db.instanceWith(bus.Options{Store: store, Retry: []handlers.RetryRule{{Attempts: 1}}},
-			handlers.Command(jobs.handle), handlers.Command(ignore[charge], idempotent()))
+		options := bus.Options{Store: store, Retry: []handlers.RetryRule{{Attempts: 1}}, Durability: durability.Options{HandlerGrace: shortGrace}}
+		b := db.instanceWith(options, handlers.Command(jobs.handle), handlers.Command(ignore[charge], idempotent()))
 		encode := func(body string) []byte {
 			encoded, err := message.Envelope{ID: "id", Body: []byte(body)}.MarshalBinary()
 			require.NoError(t, err)

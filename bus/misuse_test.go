@@ -178,7 +178,7 @@ func TestAPanicInAnyHookFailsOnlyItsCallAndCommitsNothing(t *testing.T) {
 			err := b.Execute(t.Context(), touchy{hook})
 			require.Error(t, err, hook)
 			assert.Equal(t, message.Internal, message.Public(err).Code, hook)
-			assert.NotContains(t, message.Public(err).Error(), "secret", hook)
+			assert.NotContains(t, message.Public(err).Text, "secret", hook)
 			assert.Contains(t, log.String(), "secret "+hook)
 		}
 		assert.Zero(t, db.count("claims"))

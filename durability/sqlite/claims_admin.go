@@ -41,7 +41,7 @@ func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.
 	}, `
 		SELECT id, state, at_most_once, window_span, expires_at, claimed_at, settled_at,
 			tenant, caller, operation, client_key, iif(state = ?, reply, NULL)
-		FROM gulo_claims
+		FROM gulo_claims INDEXED BY sqlite_autoindex_gulo_claims_1
 		WHERE id BETWEEN ? AND ? AND client_key = ?
 		ORDER BY claimed_at DESC, rowid DESC LIMIT ?`,
 		int(dedup.StateFailed), first[:], last[:], key, max(limit, 0))

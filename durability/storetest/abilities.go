@@ -67,7 +67,7 @@ func handledBy(handler, id string) durability.Entry {
 
 func (s queueSuite) selectAll() {
 	first, later, elsewhere := entryOf("1"), entryOf("later"), entryOf("x")
-	first.Ticket, first.Group, later.Delay, elsewhere.Queue = "t", "g", long, "other"
+	first.Ticket, later.Delay, elsewhere.Queue = "t", long, "other"
 	s.enqueue(first, later, elsewhere, entryOf("2"), entryOf("3"))
 
 	fetched := s.selectOnly(durability.Selection{Limit: 2}, "1", "2")

@@ -180,7 +180,7 @@ func TestAFailedStartLeavesNothingOpenAndShowsNoPassword(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
-	require.ErrorContains(t, start(gulonats.Options{URL: n.url, ConnectOptions: []nats.Option{nats.TokenHandler(func() string { panic("no vault") })}}), "no vault")
+	require.ErrorContains(t, start(gulonats.Options{URL: n.url, ConnectOptions: []nats.Option{func(*nats.Options) error { panic("no vault") }}}), "no vault")
 
 	connected := make(chan *nats.Conn, 1)
 	err := start(gulonats.Options{URL: n.url, ConnectOptions: []nats.Option{nats.ConnectHandler(func(conn *nats.Conn) { connected <- conn })}})
