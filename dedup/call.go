@@ -27,6 +27,9 @@ type Call struct {
 	// Queued says that a worker makes the call, and will make it again after
 	// [ErrInFlight]. No client waits for it, so [Wait] and [Detach] do not apply.
 	Queued bool
+	// Transactional is for the bus. It says that the work is a handler whose
+	// transaction seals the claim, which the store may therefore lose in a crash.
+	Transactional bool
 }
 
 // Result is the success of a guarded call.
@@ -165,6 +168,7 @@ func (g *Guard) claimFor(ctx context.Context, call Call) (_ *claim, err error) {
 	}
 	c := newClaim(ctx, g, key, sum)
 	c.detaches = g.rules.Detach && !fromQueue(ctx, call)
+	c.unflushed = g.maySkipFlush(ctx, call)
 	err = c.checkNesting()
 	if err != nil {
 		return nil, err

@@ -31,6 +31,8 @@ type claim struct {
 	detaches bool
 	// provisional says that it was written through a single writer's transaction, whose rollback erases it.
 	provisional bool
+	// unflushed says that a crash of the store may erase it.
+	unflushed bool
 	// renewals counts those that the store has applied.
 	renewals atomic.Int32
 	// forgotten closes when the engine drops it. It is made for a waiting repeat, under the engine's lock.
@@ -75,7 +77,7 @@ func newClaim(ctx context.Context, g *Guard, key string, fingerprint []byte) *cl
 func (c *claim) again() *claim {
 	return &claim{
 		Context: c.Context, guard: c.guard, enclosing: c.enclosing, id: c.id, token: rand.Int64(),
-		label: c.label, fingerprint: c.fingerprint, detaches: c.detaches,
+		label: c.label, fingerprint: c.fingerprint, detaches: c.detaches, unflushed: c.unflushed,
 	}
 }
 
@@ -122,7 +124,7 @@ func (c *claim) change(action Action) Change {
 	}
 	if action == ActionClaim {
 		change.Window, change.AtMostOnce = c.guard.rules.Window, c.guard.rules.AtMostOnce
-		change.Fingerprint, change.Label = c.fingerprint, c.label
+		change.Fingerprint, change.Label, change.unflushed = c.fingerprint, c.label, c.unflushed
 	}
 	return change
 }

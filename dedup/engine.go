@@ -49,6 +49,8 @@ type Engine struct {
 	singleWriter SingleWriter
 	// seals is nil for a store in which a route cannot seal.
 	seals sealStore
+	// unflushed is nil for a store that makes every claim durable.
+	unflushed unflushedStore
 
 	// interrupted ends detached work and waiting repeats.
 	interrupted context.Context
@@ -82,6 +84,7 @@ func NewEngine(store Store, options EngineOptions) *Engine {
 	}
 	e.singleWriter, _ = ability.Find[SingleWriter](store)
 	e.seals, _ = ability.Find[sealStore](store)
+	e.unflushed, _ = ability.FindReplacement[unflushedStore](store)
 	e.interrupted, e.interrupt = context.WithCancelCause(context.Background())
 	e.backlog = newBacklog(e)
 	e.leases = lease.NewKeeper(options.Lease, e.renew)

@@ -24,11 +24,7 @@ func (e *Engine) settle(c *claim, change Change) {
 	if mayHaveMarker {
 		via = e.sealedWrites
 	}
-	var answer Answer
-	err := e.restore(ctx, c, change)
-	if err == nil {
-		answer, _, err = e.write(ctx, via, change)
-	}
+	answer, err := e.writeEnding(ctx, via, c, change)
 	if err == nil && answer.Verdict != Busy {
 		e.settled(c, change, answer)
 		return
@@ -42,10 +38,25 @@ func (e *Engine) settle(c *claim, change Change) {
 	e.observer.Log.WarnContext(c, "a claim could not be settled, and will be tried again", "operation", c.guard.operation, "error", err)
 }
 
-// restore writes a claim again that a rollback may have erased, so that it can be
+// writeEnding restores a claim before it settles it. An unflushed claim is seldom lost, so it waits to be refused first.
+func (e *Engine) writeEnding(ctx context.Context, via *batcher, c *claim, change Change) (answer Answer, err error) {
+	if c.unflushed {
+		answer, _, err = e.write(ctx, via, change)
+		if err != nil || answer.Verdict != Refused || change.Action != ActionSettle {
+			return answer, err
+		}
+	}
+	err = e.restore(ctx, c, change)
+	if err == nil {
+		answer, _, err = e.write(ctx, via, change)
+	}
+	return answer, err
+}
+
+// restore writes a claim again that a rollback or a crash may have erased, so that it can be
 // settled. It joins no batch, whose failure would release a key that has had its effect.
 func (e *Engine) restore(ctx context.Context, c *claim, change Change) error {
-	if change.Action != ActionSettle || !c.provisional {
+	if change.Action != ActionSettle || (!c.provisional && !c.unflushed) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, e.options.StoreTimeout)

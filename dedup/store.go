@@ -87,6 +87,9 @@ type Change struct {
 	// These are set for ActionSettle.
 	State State
 	Reply []byte
+
+	// unflushed marks an ActionClaim that need not wait for the disk.
+	unflushed bool
 }
 
 // Label holds the readable parts of a claim's identity, for operators. Each is

@@ -113,7 +113,7 @@ func (e *Engine) writeBatch(ctx context.Context, changes []Change) ([]Answer, er
 
 func (e *Engine) askStore(ctx context.Context, changes []Change) (answers []Answer, err error) {
 	defer e.recoverStore(&err)
-	answers, err = e.store.WriteClaims(ctx, changes)
+	answers, err = e.writerFor(changes)(ctx, changes)
 	if err == nil && len(answers) != len(changes) {
 		err = fmt.Errorf("the store gave %d answers to %d changes", len(answers), len(changes))
 	}

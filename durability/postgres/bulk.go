@@ -32,6 +32,13 @@ type bulkStatement struct {
 // bulkSQL is a statement that takes an array for each column, and its form for a single row, which the server starts faster.
 type bulkSQL struct{ many, one string }
 
+func (s bulkSQL) forSoMany(rows int) string {
+	if rows == 1 {
+		return s.one
+	}
+	return s.many
+}
+
 // A statement that joins a table to such arrays compares the key with
 // `= ANY (ARRAY[asked.key])`. That allows one plan only, a look-up for each row. With
 // a plain `=`, statistics from an empty table let the planner read its whole index instead.
@@ -57,11 +64,7 @@ func (s *Store) newBulk() *bulk {
 
 // add begins a statement over so many rows. Its columns follow, in order.
 func (b *bulk) add(statement bulkSQL, rows int, eachRow func(row [][]byte), changed *int) {
-	template := statement.many
-	if rows == 1 {
-		template = statement.one
-	}
-	b.statements = append(b.statements, bulkStatement{b.store.sql(template), len(b.params), eachRow, changed})
+	b.statements = append(b.statements, bulkStatement{b.store.sql(statement.forSoMany(rows)), len(b.params), eachRow, changed})
 }
 
 // waitLongerForLocks suits envelopes, whose batches have no way round a lock.

@@ -38,6 +38,20 @@ func (a pendingChange) answered() bool { return a.answer.Verdict != 0 }
 // WriteClaims implements dedup.Store. New keys, completions and releases share
 // one round trip, and so do repeats. Takeovers, renewals and locked rows take another.
 func (s *Store) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedup.Answer, error) {
+	return s.writeClaims(ctx, changes, insertClaims)
+}
+
+// WriteUnflushedClaims is how the claim engine takes keys for transactional
+// handlers. It is WriteClaims, except that new keys do not wait for the disk or
+// for a standby. Applications have no need to call it.
+func (s *Store) WriteUnflushedClaims(ctx context.Context, changes []dedup.Change) ([]dedup.Answer, error) {
+	if slices.ContainsFunc(changes, func(c dedup.Change) bool { return c.Action != dedup.ActionClaim || c.AtMostOnce }) {
+		return s.WriteClaims(ctx, changes)
+	}
+	return s.writeClaims(ctx, changes, insertClaimsUnflushed)
+}
+
+func (s *Store) writeClaims(ctx context.Context, changes []dedup.Change, insert bulkSQL) ([]dedup.Answer, error) {
 	answers, sorted := make([]dedup.Answer, len(changes)), make([]pendingChange, len(changes))
 	for i := range changes {
 		sorted[i] = pendingChange{&changes[i], &answers[i]}
@@ -48,7 +62,7 @@ func (s *Store) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedu
 	})
 
 	// If the server refuses, one change may be at fault, and the others must not suffer for it.
-	err := s.writeTogether(ctx, sorted)
+	err := s.writeTogether(ctx, sorted, insert)
 	if err != nil && failsEveryChange(err) {
 		return nil, err
 	}

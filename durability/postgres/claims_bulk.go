@@ -18,22 +18,24 @@ import (
 // ownedAndUnlocked passes over a row that anyone has locked or changed, without the cost of a lock.
 const ownedAndUnlocked = ` WHERE claims.slot = ANY (ARRAY[asked.slot]) AND claims.token = asked.token AND claims.state = 1 AND claims.xmax = '0'`
 
+const insertAskedClaims = `
+	INSERT INTO {schema}.claims (slot, id, token, state, at_most_once, window_span, claimed_at, expires_at, sweep_at,
+		tenant, caller, operation, client_key, fingerprint)
+	SELECT slot, id, token, 1, at_most_once, window_span, now(), now() + lease, now() + window_span,
+		tenant, caller, operation, client_key, fingerprint
+	FROM (
+		SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::interval[]), unnest($4::interval[]), unnest($5::bool[]),
+			unnest($6::text[]), unnest($7::text[]), unnest($8::text[]), unnest($9::text[]), unnest($10::bytea[]), unnest($11::bytea[])
+	) AS asked (slot, token, lease, window_span, at_most_once, tenant, caller, operation, client_key, fingerprint, id)`
+
 var (
 	readClaims = forRows(`
 		SELECT id, token, state::int8, expires_at > now(), fingerprint, reply, (SELECT ` + hasStandby + `)
 		FROM {schema}.claims WHERE slot = ANY ($1::uuid[])`)
 
-	// insertClaims writes nothing for a key that has a claim.
-	insertClaims = forRows(`
-		INSERT INTO {schema}.claims (slot, id, token, state, at_most_once, window_span, claimed_at, expires_at, sweep_at,
-			tenant, caller, operation, client_key, fingerprint)
-		SELECT slot, id, token, 1, at_most_once, window_span, now(), now() + lease, now() + window_span,
-			tenant, caller, operation, client_key, fingerprint
-		FROM (
-			SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::interval[]), unnest($4::interval[]), unnest($5::bool[]),
-				unnest($6::text[]), unnest($7::text[]), unnest($8::text[]), unnest($9::text[]), unnest($10::bytea[]), unnest($11::bytea[])
-		) AS asked (slot, token, lease, window_span, at_most_once, tenant, caller, operation, client_key, fingerprint, id)
-		ON CONFLICT DO NOTHING`)
+	// These write nothing for a key that has a claim.
+	insertClaims          = forRows(insertAskedClaims + ` ON CONFLICT DO NOTHING`)
+	insertClaimsUnflushed = forRows(insertAskedClaims + ` WHERE (SELECT set_config('synchronous_commit', 'off', true)) = 'off' ON CONFLICT DO NOTHING`)
 
 	settleClaims = forRows(`
 		UPDATE {schema}.claims SET state = asked.state, reply = asked.reply, expires_at = now() + window_span
@@ -60,7 +62,7 @@ func (o *claimOrder) readFirst() bool {
 }
 
 // writeTogether answers the changes that nothing is in the way of, and leaves the others unanswered.
-func (s *Store) writeTogether(ctx context.Context, sorted []pendingChange) error {
+func (s *Store) writeTogether(ctx context.Context, sorted []pendingChange, insert bulkSQL) error {
 	claims := only(sorted, dedup.ActionClaim)
 	absent, readFirst := claims, len(claims) > 0 && s.claimOrder.readFirst()
 	if readFirst {
@@ -70,7 +72,7 @@ func (s *Store) writeTogether(ctx context.Context, sorted []pendingChange) error
 			return err
 		}
 	}
-	made, err := s.changeClaims(ctx, absent, only(sorted, dedup.ActionSettle), only(sorted, dedup.ActionRelease))
+	made, err := s.changeClaims(ctx, insert, absent, only(sorted, dedup.ActionSettle), only(sorted, dedup.ActionRelease))
 	if err != nil {
 		if refusal := rejected(err); refusal != nil && refusal.Code == codeLockNotAvailable {
 			s.claimOrder.lastBlocked.Store(new(time.Now()))
@@ -128,14 +130,14 @@ func (s *Store) answerRepeats(ctx context.Context, claims []pendingChange) (abse
 }
 
 // changeClaims returns how many of the claims it made.
-func (s *Store) changeClaims(ctx context.Context, claims, settlements, releases []pendingChange) (made int, err error) {
+func (s *Store) changeClaims(ctx context.Context, insert bulkSQL, claims, settlements, releases []pendingChange) (made int, err error) {
 	if len(claims)+len(settlements)+len(releases) == 0 {
 		return 0, nil
 	}
 	// Inserts come first: they alone can wait for another batch, which then waits for no lock of this one.
 	b := s.newBulk()
 	if len(claims) > 0 {
-		b.add(insertClaims, len(claims), nil, &made)
+		b.add(insert, len(claims), nil, &made)
 		addOwners(b, claims)
 		addSpans(b, claims, func(a *pendingChange) time.Duration { return a.Lease })
 		addSpans(b, claims, func(a *pendingChange) time.Duration { return a.Window })

@@ -75,6 +75,7 @@ type Store struct {
 	cursors              sync.Map // cursorKey → *cursor
 	sweepCursor          sweepCursor
 	claimOrder           claimOrder
+	grouping             grouping
 	storable             repertoire
 	standby              standbyCheck
 	sqlDB                sqltx.DB // behind SQLTx
@@ -119,6 +120,7 @@ func open(options Options) (s *Store, err error) {
 	}
 
 	config := s.pool.Config()
+	s.grouping.init(config)
 	config.MaxConns, config.MinConns, config.MinIdleConns = int32(min(options.StoreConnections, 1<<16)), 0, 0
 	s.tracesHandlers = config.ConnConfig.Tracer != nil
 	config.ConnConfig.Tracer = nil // it would be given users' replies and messages

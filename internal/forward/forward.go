@@ -56,6 +56,7 @@ func (e *Edge) Forward(ctx context.Context, request Request) (Outcome, error) {
 	if e.Guard != nil || e.Claimed {
 		call.Edge = &port.EdgeClaim{Operation: e.Name, Encode: func(reply any) ([]byte, error) { return response.encode(ctx, reply), nil }}
 	}
+	claim.Transactional = e.Target.SealsInTransaction()
 	var outcome Outcome
 	replayed, err := e.underClaim(ctx, claim, request, func(ctx context.Context) ([]byte, error) {
 		if request.Stream != nil {

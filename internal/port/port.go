@@ -77,6 +77,8 @@ type Target interface {
 	Rules() dedup.Rules
 	// NeedsKey reports whether the handler refuses every call whose sender gives no key.
 	NeedsKey() bool
+	// SealsInTransaction reports whether the handler is transactional, and its commit seals an EdgeClaim.
+	SealsInTransaction() bool
 	// Describe returns the manifest's entry for a route or an RPC that forwards
 	// here and seals. edge is its own guard's rules, and header the one from
 	// which it reads the handler's key.

@@ -83,8 +83,8 @@ func (r *run) commitRoot(whole *part) error {
 	var err error
 	switch {
 	// Wherever its claim is, a guarded call's sends must outwait a short outage: a failure would free the key.
-	case whole != nil, sends && (settles || guarded), settles && guarded && r.runner.ClaimsInStore:
-		err = r.commitSeal(ctx, whole, seal, done.claims)
+	case whole != nil, len(done.deferred.statements) > 0, sends && (settles || guarded), settles && guarded && r.runner.ClaimsInStore:
+		err = r.commitSeal(ctx, whole, seal, done)
 	case sends:
 		err = r.runner.Enqueue(ctx, seal.Entries)
 	}
@@ -140,6 +140,6 @@ func (r *run) warnOfUnusedTransaction(own *part) {
 	}
 	if own == nil && r.effects == nil {
 		r.runner.Observer.Log.WarnContext(r, "a Transactional handler succeeded without using its transaction or sending anything: "+
-			"writes through another connection do not commit with its claim, so use postgres.Tx, postgres.SQLTx or sqlite.Tx", "operation", h.Operation)
+			"writes through another connection do not commit with its claim, so use postgres.Tx, postgres.SQLTx, postgres.Defer or sqlite.Tx", "operation", h.Operation)
 	}
 }

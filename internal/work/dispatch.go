@@ -67,6 +67,7 @@ func (r *run) executeUnderClaim(ctx context.Context) error {
 	r.result.Stage = Claiming
 	call := h.ClaimFor(r.sendersKey(), r.call.Message)
 	call.Queued = r.call.Delivery != nil
+	call.Transactional = h.Transactional && r.runner.ClaimsInStore
 	answer, err := h.Guard.Do(ctx, call, func(guarded context.Context) ([]byte, error) {
 		// An Optional policy claims nothing for a call without a key.
 		if own := ambient.ClaimFrom[dedup.Change](guarded); own != ambient.ClaimFrom[dedup.Change](ctx) {

@@ -34,7 +34,8 @@ type effects struct {
 	// withheld drop or put back the messages in memory that were canceled.
 	withheld []func(drop bool)
 	// claims are those of nested runs.
-	claims []completion
+	claims   []completion
+	deferred deferredWrites
 	// afterwards are called when the transaction has ended, either way. Only a root has them.
 	afterwards []func()
 }
@@ -93,6 +94,7 @@ func (e *effects) join(nested *effects) {
 	e.addSends(nested.liveSends())
 	e.withheld = append(e.withheld, nested.withheld...)
 	e.claims = append(e.claims, nested.claims...)
+	e.deferred.add(nested.deferred.from, nested.deferred.statements...)
 }
 
 func (e *effects) liveSends() []Send {

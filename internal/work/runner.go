@@ -10,6 +10,8 @@ import (
 
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/ability"
+	"github.com/gulobus/gulo/internal/batch"
+	"github.com/gulobus/gulo/internal/deferral"
 	"github.com/gulobus/gulo/internal/errmark"
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/internal/refusal"
@@ -48,6 +50,8 @@ type Runner struct {
 	// These are nil unless the store has the ability.
 	sealer  durability.SealCommitter
 	outages durability.OutageDetector
+	grouper deferral.Grouper
+	groups  *batch.Batcher[*deferral.Commit, deferral.Outcome]
 }
 
 // NewRunner returns a Runner.
@@ -55,6 +59,10 @@ func NewRunner(config Config) *Runner {
 	runner := &Runner{Config: config}
 	runner.sealer, _ = ability.FindReplacement[durability.SealCommitter](config.Store)
 	runner.outages, _ = ability.Find[durability.OutageDetector](config.Store)
+	runner.grouper, _ = ability.FindReplacement[deferral.Grouper](config.Store)
+	if runner.grouper != nil {
+		runner.groups = runner.newGroups()
+	}
 	return runner
 }
 

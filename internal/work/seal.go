@@ -16,11 +16,14 @@ import (
 )
 
 // commitSeal adds the call's claims to seal, and commits it in the handler's transaction, or alone if whole is nil.
-func (r *run) commitSeal(ctx context.Context, whole *part, seal durability.Seal, nested []completion) error {
-	sealed, err := r.addClaims(&seal, nested)
-	if whole != nil {
+func (r *run) commitSeal(ctx context.Context, whole *part, seal durability.Seal, done *effects) error {
+	sealed, err := r.addClaims(&seal, done.claims)
+	switch {
+	case err == nil && len(done.deferred.statements) > 0:
+		err = r.commitDeferred(ctx, whole, seal, done)
+	case whole != nil:
 		err = r.runner.endTransaction(ctx, whole.transaction, seal, err)
-	} else if err == nil {
+	case err == nil:
 		err = r.runner.commitAlone(ctx, seal)
 	}
 	switch {

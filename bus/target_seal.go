@@ -1,0 +1,3 @@
+package bus
+
+func (t *target) SealsInTransaction() bool { return t.seals && t.run.Transactional }
