@@ -15,13 +15,13 @@ import (
 const minConnections = 8
 
 type options struct {
-	scenarios, systems []string
-	callers            []int
-	rounds             int
-	duration           time.Duration
-	connections        int
-	postgres           []string
-	allVariants        bool
+	scenarios, systems  []string
+	callers             []int
+	rounds              int
+	duration, roundTrip time.Duration
+	connections         int
+	postgres            []string
+	allVariants         bool
 
 	replayKeys, liveKeys, backlog int
 	window                        time.Duration
@@ -33,7 +33,7 @@ type options struct {
 func parseOptions(args []string, usage io.Writer) (o options, err error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	flags.Func("scenario", "`names` of scenarios, or all (default: claim,grpc,http,replay,sealed,sqltx,route,queue)", appendList(&o.scenarios))
+	flags.Func("scenario", "`names` of scenarios, or all (default: claim,grpc,http,replay,sealed,deferred,sqltx,route,queue,queue-tx)", appendList(&o.scenarios))
 	flags.Func("systems", "`names` of systems, or system/variant (default: all of each scenario)", appendList(&o.systems))
 	flags.Func("callers", "`counts` of concurrent callers (default: the scenario's)", func(list string) error {
 		for _, text := range split(list) {
@@ -47,6 +47,7 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 	})
 	flags.IntVar(&o.rounds, "rounds", 0, "rounds for each system (default: the scenario's)")
 	flags.DurationVar(&o.duration, "duration", 0, "the length of a round's load (default: the scenario's)")
+	flags.DurationVar(&o.roundTrip, "rtt", 0, "a delay that is added to each round trip to PostgreSQL, such as 1ms")
 	flags.IntVar(&o.connections, "connections", 32, "each system's budget of PostgreSQL connections, listeners included")
 	flags.Func("postgres", "a server setting as `name=value`; may be repeated", func(setting string) error {
 		o.postgres = append(o.postgres, setting)
@@ -95,6 +96,7 @@ func (o options) validate() (err error) {
 	}{
 		{o.rounds < 0, "-rounds must be positive"},
 		{o.duration < 0, "-duration must be positive"},
+		{o.roundTrip < 0, "-rtt must be positive"},
 		{o.connections < minConnections, fmt.Sprint("-connections must be at least ", minConnections)},
 		{o.replayKeys < 1, "-replay-keys must be positive"},
 		{o.liveKeys < 1, "-live-keys must be positive"},

@@ -11,15 +11,19 @@ import (
 	"github.com/gulobus/gulo/bench/internal/rig"
 )
 
+const usualDistance = time.Millisecond
+
 // A scenario is one kind of work, and the systems that do it. Zero values are the usual ones.
 type scenario struct {
-	name     string
-	work     string
-	extra    bool // runs only when named
-	callers  []int
-	rounds   int
-	duration time.Duration
-	systems  []system
+	name    string
+	work    string
+	extra   bool // runs only when named
+	callers []int
+	// distantCallers get cells at the usual distance too, unless flags choose the callers or the distance.
+	distantCallers []int
+	rounds         int
+	duration       time.Duration
+	systems        []system
 }
 
 // A system is one contender. Several of one name are variants, which differ in their settings.
@@ -32,12 +36,13 @@ func (s system) label() string { return strings.TrimSuffix(s.name+"/"+s.variant,
 
 func (s system) namedBy(name string) bool { return name == s.name || name == s.label() }
 
-// A cell is a scenario at one number of callers.
+// A cell is a scenario at one number of callers, and one distance from the database.
 type cell struct {
-	scenario string
-	load     rig.Load
-	rounds   int
-	systems  []system
+	scenario  string
+	load      rig.Load
+	roundTrip time.Duration
+	rounds    int
+	systems   []system
 }
 
 // plan returns the cells that the options select.
@@ -58,13 +63,20 @@ func plan(o options, all []scenario) (cells []cell, err error) {
 		if len(systems) == 0 {
 			continue
 		}
-		for _, callers := range firstFilled(o.callers, s.callers, []int{64}) {
-			cells = append(cells, cell{
-				scenario: s.name,
-				load:     rig.Load{Callers: callers, Duration: cmp.Or(o.duration, s.duration, 2500*time.Millisecond)},
-				rounds:   cmp.Or(o.rounds, s.rounds, 3),
-				systems:  systems,
-			})
+		add := func(counts []int, roundTrip time.Duration) {
+			for _, callers := range counts {
+				cells = append(cells, cell{
+					scenario:  s.name,
+					load:      rig.Load{Callers: callers, Duration: cmp.Or(o.duration, s.duration, 2500*time.Millisecond)},
+					roundTrip: roundTrip,
+					rounds:    cmp.Or(o.rounds, s.rounds, 3),
+					systems:   systems,
+				})
+			}
+		}
+		add(firstFilled(o.callers, s.callers, []int{64}), o.roundTrip)
+		if len(o.callers) == 0 && o.roundTrip == 0 {
+			add(s.distantCallers, usualDistance)
 		}
 	}
 	if len(unmatched) > 0 {

@@ -44,7 +44,7 @@ func (r *runner) run(ctx context.Context) (results []report.Result, err error) {
 		}
 	}
 	for i, s := range systems {
-		result := report.Result{Scenario: r.scenario, Callers: r.load.Callers, System: s.name, Variant: s.variant}
+		result := report.Result{Scenario: r.scenario, Callers: r.load.Callers, RoundTrip: r.roundTrip.Seconds() * 1000, System: s.name, Variant: s.variant}
 		results = append(results, result.WithMedians(samples[i]))
 	}
 	return results, nil
@@ -75,14 +75,14 @@ func (r *runner) bestVariants(ctx context.Context) (kept []system, err error) {
 
 func (r *runner) round(ctx context.Context, stage string, s system, load rig.Load) (sample report.Sample, err error) {
 	start := time.Now()
-	round := &rig.Round{Load: load, Connections: r.options.connections, Cluster: r.cluster, Cell: &r.cleanups}
+	round := &rig.Round{Load: load, Connections: r.options.connections, RoundTrip: r.roundTrip, Cluster: r.cluster, Cell: &r.cleanups}
 	pprof.Do(ctx, pprof.Labels("scenario", r.scenario, "system", s.name), func(ctx context.Context) {
 		sample, err = s.measure(ctx, round)
 	})
 	if err = errors.Join(err, round.Close()); err != nil {
 		return sample, fmt.Errorf("%s, %d callers, %s: %w", r.scenario, load.Callers, s.label(), err)
 	}
-	fmt.Fprintf(r.progress, "%-7s %3d callers  %-7s  %-26s %9.0f/s  p50 %7.2f ms  p99 %7.2f ms  (%.1f s)\n",
+	fmt.Fprintf(r.progress, "%-8s %3d callers  %-7s  %-26s %9.0f/s  p50 %7.2f ms  p99 %7.2f ms  (%.1f s)\n",
 		r.scenario, load.Callers, stage, s.label(), sample.PerSecond, sample.P50, sample.P99, time.Since(start).Seconds())
 	return sample, nil
 }

@@ -5,10 +5,18 @@ import (
 
 	"github.com/gulobus/gulo/bench/internal/measure"
 	"github.com/gulobus/gulo/bench/internal/systems"
+	"github.com/gulobus/gulo/durability/postgres"
 )
 
 func scenarios(o options) []scenario {
 	gulo, queue := systems.Gulo{}.Open, systems.GuloQueue{}.Open
+	sealed, deferred := systems.GuloSealed(systems.WithTx), systems.GuloSealed(postgres.Defer)
+	contenders := func(rows int) []system {
+		return []system{
+			{name: "gulo", measure: measure.NewKeys(systems.Contended(postgres.Defer, rows))},
+			{name: "gulo-tx", measure: measure.NewKeys(systems.Contended(systems.WithTx, rows))},
+		}
+	}
 	backlog := func(messages int) measure.Func {
 		return measure.Backlog(systems.GuloQueue{SendOnly: true}.Open, queue, messages)
 	}
@@ -21,14 +29,21 @@ func scenarios(o options) []scenario {
 			{name: "gulo", measure: measure.Repeats(gulo, o.replayKeys)},
 			{name: "select", measure: measure.Repeats(systems.Select, o.replayKeys)},
 		}},
-		{name: "sealed", work: "a transactional handler that inserts a row", systems: []system{
-			{name: "gulo", measure: measure.NewKeys(systems.GuloSealed)},
+		{name: "sealed", work: "a transactional handler that inserts a row", callers: []int{1, 64}, systems: []system{
+			{name: "gulo", measure: measure.NewKeys(sealed)},
 			{name: "by-hand", measure: measure.NewKeys(systems.ByHand)},
 			{name: "dbos", measure: measure.NewKeys(systems.DBOSSealed)},
 		}},
+		{name: "deferred", work: "the same handler with Defer", callers: []int{1, 64}, distantCallers: []int{1, 64}, duration: 1500 * time.Millisecond, systems: []system{
+			{name: "gulo", measure: measure.NewKeys(deferred)},
+			{name: "by-hand", measure: measure.NewKeys(systems.ByHand)},
+			{name: "unguarded", measure: measure.NewKeys(systems.Unguarded)},
+			{name: "one-statement", measure: measure.NewKeys(systems.OneStatement)},
+			{name: "dbos", measure: measure.NewKeys(systems.DBOSSealed)},
+		}},
 		{name: "sqltx", work: "the same handler on SQLTx, beside one on Tx", systems: []system{
-			{name: "gulo", measure: measure.NewKeys(systems.GuloSealedSQL)},
-			{name: "gulo-pgx", measure: measure.NewKeys(systems.GuloSealed)},
+			{name: "gulo", measure: measure.NewKeys(systems.GuloSealed(systems.WithSQLTx))},
+			{name: "gulo-pgx", measure: measure.NewKeys(sealed)},
 		}},
 		{name: "route", work: "a net/http route that inserts a row in its own transaction", systems: []system{
 			{name: "gulo", measure: measure.NewKeys(systems.SealingRoute)},
@@ -41,7 +56,14 @@ func scenarios(o options) []scenario {
 			{"watermill", "log", measure.Deliveries(systems.Watermill{Batch: 1000, Poll: 10 * time.Millisecond}.Open)},
 			{"watermill", "queue", measure.Deliveries(systems.Watermill{Batch: 1000, Poll: 10 * time.Millisecond, Queue: true}.Open)},
 		}},
+		{name: "queue-tx", work: "queue, and each message inserts a row as it is settled", duration: 1500 * time.Millisecond, systems: []system{
+			{name: "gulo", measure: measure.Deliveries(systems.GuloSealedQueue(postgres.Defer))},
+			{"river", "defaults", measure.Deliveries(systems.River{Workers: 2000, Analyze: true, Orders: true}.Open)},
+			{"river", "tuned", measure.Deliveries(systems.River{Workers: 2000, Cooldown: 2 * time.Millisecond, Poll: 20 * time.Millisecond, Analyze: true, Orders: true}.Open)},
+		}},
 
+		{name: "hot-row", work: "deferred, and every call updates one row, beside the same on Tx", extra: true, duration: 1500 * time.Millisecond, systems: contenders(1)},
+		{name: "crossed", work: "the same with two rows, in either order", extra: true, duration: 1500 * time.Millisecond, systems: contenders(2)},
 		{name: "growth", work: "claim, on a full table and an empty one", extra: true, duration: 5 * time.Second, systems: []system{
 			{name: "gulo", measure: measure.OnFullTable(gulo, o.liveKeys)},
 			{name: "gulo-empty", measure: measure.OnEmptyTable(gulo)},

@@ -48,7 +48,9 @@ func (g *Guard) joinedKey(ctx context.Context, call Call) string {
 // builds store it, and then claims k. So the call is a repeat of either.
 func (g *Guard) doJoined(ctx context.Context, call Call, single string, work func(context.Context) ([]byte, error)) (Result, error) {
 	var inner Result
-	outer, err := g.do(ctx, call, func(ctx context.Context) (_ []byte, err error) {
+	joined := call
+	joined.Transactional = false // a commit seals only the inner claim
+	outer, err := g.do(ctx, joined, func(ctx context.Context) (_ []byte, err error) {
 		started := false
 		call.Key = single
 		inner, err = g.do(ctx, call, func(ctx context.Context) ([]byte, error) {

@@ -28,6 +28,9 @@ type Service struct {
 	Call Call
 	// Stored counts the finished calls in its database.
 	Stored func(context.Context) (int, error)
+	Rows   Rows
+	// Unguarded says that it ignores keys, and would run a repeat again.
+	Unguarded bool
 }
 
 // OpenService starts a service, which lasts as long as the round.
@@ -74,14 +77,16 @@ func (c *Caller) verify(ctx context.Context, r *rig.Round, storedBefore int) err
 	if err := c.first(ctx, key); err != nil {
 		return err
 	}
-	if err := c.echo(ctx, key, textOf(key)); err != nil && !errors.Is(err, ErrRefused) {
-		return fmt.Errorf("repeat a key: %w", err)
+	if !c.Unguarded {
+		if err := c.echo(ctx, key, textOf(key)); err != nil && !errors.Is(err, ErrRefused) {
+			return fmt.Errorf("repeat a key: %w", err)
+		}
 	}
 	stored, err := c.Stored(ctx)
 	if err == nil && stored-storedBefore != c.Sent() {
 		err = fmt.Errorf("%d calls were answered, and %d are stored", c.Sent(), stored-storedBefore)
 	}
-	return errors.Join(c.VerifyEffects(r), err)
+	return errors.Join(c.VerifyEffects(r), c.Rows.match(ctx, &c.sent), err)
 }
 
 // NewKeys measures calls that each bring a random key.

@@ -19,6 +19,8 @@ type Queue struct {
 	Send func(ctx context.Context, text string) error
 	// Unsettled counts the messages that a restart would deliver again.
 	Unsettled func(context.Context) (int, error)
+	// Rows, if it is set, makes a message count as handled only once it is settled, which commits its row.
+	Rows Rows
 	// Tune, if it is set, runs after the warm-up's sends and off the clock.
 	Tune func(context.Context) error
 }
@@ -39,16 +41,20 @@ func (s *sender) send(ctx context.Context) error {
 }
 
 func (s *sender) awaitHandled(ctx context.Context) error {
-	return rig.Await(ctx, "messages are not handled", time.Millisecond, func(context.Context) (int, error) {
+	err := rig.Await(ctx, "messages are not handled", time.Millisecond, func(context.Context) (int, error) {
 		return s.sent.Count() - s.round.Effects.Count(), nil
 	})
+	if err != nil || s.Rows == nil {
+		return err
+	}
+	return rig.Await(ctx, "messages are not settled", time.Millisecond, s.Unsettled)
 }
 
 func (s *sender) verify(ctx context.Context) error {
 	if err := rig.Await(ctx, "messages are not settled", 20*time.Millisecond, s.Unsettled); err != nil {
 		return err
 	}
-	return s.round.Effects.Match(&s.sent)
+	return errors.Join(s.round.Effects.Match(&s.sent), s.Rows.match(ctx, &s.sent))
 }
 
 func (s *sender) warmUp(ctx context.Context) error {

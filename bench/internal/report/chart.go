@@ -12,7 +12,7 @@ import (
 const (
 	chartColumns = 2
 	panelWidth   = 420
-	panelHeight  = 128
+	panelHeight  = 150
 	labelWidth   = 100
 	longestBar   = 240
 	rowHeight    = 22
@@ -31,7 +31,7 @@ func WriteChart(w io.Writer, results []Result) error {
 			most = max(most, r.PerSecond)
 		}
 		fmt.Fprintf(&panels, `<g transform="translate(%d %d)"><text font-weight="600">%s, %d at once</text>`+"\n",
-			16+drawn%chartColumns*panelWidth, 56+drawn/chartColumns*panelHeight, html.EscapeString(cell[0].Scenario), cell[0].Callers)
+			16+drawn%chartColumns*panelWidth, 56+drawn/chartColumns*panelHeight, html.EscapeString(cell[0].title()), cell[0].Callers)
 		for i, r := range cell {
 			y, length, colour := (i+1)*rowHeight, r.PerSecond/most*longestBar, "#9aa4b2"
 			if r.System == Subject {

@@ -55,12 +55,22 @@ func (s Sample) figure(name string) float64 {
 type Result struct {
 	Scenario string `json:"scenario"`
 	Callers  int    `json:"callers"`
-	System   string `json:"system"`
+	// RoundTrip is the delay that was added to each round trip to the database.
+	RoundTrip float64 `json:"rtt_ms,omitempty"`
+	System    string  `json:"system"`
 	Sample
 	// Variant names the system's settings, if it has several.
 	Variant string `json:"variant,omitempty"`
 	// Rounds holds each round's rate, in order.
 	Rounds []float64 `json:"rounds"`
+}
+
+// title is the scenario's name, with the database's distance.
+func (r Result) title() string {
+	if r.RoundTrip == 0 {
+		return r.Scenario
+	}
+	return r.Scenario + ", " + number(r.RoundTrip) + " ms away"
 }
 
 // Label is the system's name, with its variant.
@@ -119,10 +129,10 @@ func number(x float64) string {
 	return text
 }
 
-// cells groups results by scenario and callers, in order of appearance.
+// cells groups results by scenario, distance and callers, in order of appearance.
 func cells(results []Result) (groups [][]Result) {
 	for _, r := range results {
-		i := slices.IndexFunc(groups, func(g []Result) bool { return g[0].Scenario == r.Scenario && g[0].Callers == r.Callers })
+		i := slices.IndexFunc(groups, func(g []Result) bool { return g[0].title() == r.title() && g[0].Callers == r.Callers })
 		if i < 0 {
 			i, groups = len(groups), append(groups, nil)
 		}

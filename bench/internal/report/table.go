@@ -11,10 +11,10 @@ import (
 
 // WriteTables writes the results, and then each ratio beside its target, as Markdown.
 func WriteTables(w io.Writer, results []Result) error {
-	rates := [][]string{{"scenario", "callers", "system", "per second", "slowest to fastest round", "p50 ms", "p99 ms", "gulo is", "also"}}
+	rates := [][]string{{"scenario", "callers", "system", "per second", "slowest to fastest round", "p50 ms", "p99 ms", "allocations", "gulo is", "also"}}
 	ratios := [][]string{{"scenario", "callers", "figure", "beside", "reached", "target", "met"}}
 	for _, cell := range cells(results) {
-		scenario, callers := cell[0].Scenario, strconv.Itoa(cell[0].Callers)
+		scenario, callers := cell[0].title(), strconv.Itoa(cell[0].Callers)
 		subject, compared := fastest(cell, Subject)
 		for _, r := range cell {
 			var ratio string
@@ -22,7 +22,7 @@ func WriteTables(w io.Writer, results []Result) error {
 				ratio = times(subject.PerSecond / r.PerSecond)
 			}
 			rates = append(rates, []string{
-				scenario, callers, r.Label(), number(r.PerSecond), spread(r.Rounds), number(r.P50), number(r.P99), ratio, extras(r),
+				scenario, callers, r.Label(), number(r.PerSecond), spread(r.Rounds), number(r.P50), number(r.P99), number(r.Figures[Allocations]), ratio, extras(r),
 			})
 		}
 		for _, o := range judge(cell) {

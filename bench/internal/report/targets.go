@@ -7,6 +7,7 @@ const Subject = "gulo"
 
 // A target bounds one of the subject's figures, or its ratio to that of the fastest of some peers.
 type target struct {
+	// scenario has the distance too, as in a table.
 	scenario string
 	callers  int // zero means any
 	figure   string
@@ -29,11 +30,21 @@ var targets = []target{
 	faster("grpc", 64, 7, "dbos"),
 	faster("http", 64, 1.2, "one-insert"),
 	faster("replay", 64, 2, "select"),
-	faster("sealed", 64, 0.8, "by-hand"),
+	faster("sealed", 1, 0.8, "by-hand"),
+	faster("sealed", 64, 0.9, "by-hand"),
 	faster("sealed", 64, 3, "dbos"),
+	faster("deferred", 1, 0.9, "by-hand"),
+	faster("deferred", 64, 2.5, "by-hand"),
+	faster("deferred", 64, 1.8, "unguarded"),
+	faster("deferred, 1 ms away", 1, 1.4, "by-hand"),
+	faster("hot-row", 0, 1, "gulo-tx"),
+	faster("crossed", 0, 1, "gulo-tx"),
 	faster("sqltx", 64, 0.85, "gulo-pgx"),
 	faster("route", 64, 0.7, "by-hand"),
-	faster("queue", 64, 5, "river", "watermill"),
+	faster("queue", 64, 5, "river"),
+	faster("queue", 64, 2, "watermill"),
+	faster("queue-tx", 64, 5, "river"),
+	faster("nats", 64, 0.4, "nats.go"),
 	faster("growth", 0, 0.7, "gulo-empty"),
 	{scenario: "sweep", figure: P99, peers: []string{"gulo-unswept"}, atMost: 2},
 	{scenario: "sweep", figure: LateGrowth, atMost: 1.1},
@@ -61,7 +72,7 @@ func judge(cell []Result) (outcomes []outcome) {
 		return nil
 	}
 	for _, t := range targets {
-		if t.scenario != subject.Scenario || t.callers != 0 && t.callers != subject.Callers {
+		if t.scenario != subject.title() || t.callers != 0 && t.callers != subject.Callers {
 			continue
 		}
 		o := outcome{target: t, reached: subject.figure(t.figure)}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -73,9 +74,14 @@ func observe(ctx context.Context, owner *Cleanups, address string) (*Database, e
 	return &Database{URL: address, observer: pool}, nil
 }
 
-// Pool opens connections for the system under test.
-func (d *Database) Pool(ctx context.Context, owner *Cleanups, size int) (*pgxpool.Pool, error) {
-	pool, err := pgxpool.New(ctx, d.URL+"&pool_max_conns="+strconv.Itoa(size))
+// Pool opens connections for the system under test, each with that much added to its round trips.
+func (d *Database) Pool(ctx context.Context, owner *Cleanups, size int, roundTrip time.Duration) (*pgxpool.Pool, error) {
+	config, err := pgxpool.ParseConfig(d.URL + "&pool_max_conns=" + strconv.Itoa(size))
+	if err != nil {
+		return nil, err
+	}
+	config.ConnConfig.DialFunc = distant(config.ConnConfig.DialFunc, roundTrip)
+	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, err
 	}

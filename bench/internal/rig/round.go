@@ -43,6 +43,8 @@ type Round struct {
 	Load Load
 	// Connections is how many the system may have to its database, listeners included.
 	Connections int
+	// RoundTrip is added to each of the system's round trips to PostgreSQL.
+	RoundTrip time.Duration
 	// Effects holds the text of each call that reached the handler.
 	Effects Tally
 	// Cell outlives the round: it is closed when every system has had its rounds.

@@ -39,7 +39,7 @@ func DBOSSealed(ctx context.Context, r *rig.Round) (measure.Service, error) {
 			return r.Handle(text), err
 		}, dbos.WithStepName("order"))
 	})
-	return measure.Service{Call: call, Stored: r.DB.Counter(countOrders)}, err
+	return ordering(r, call), err
 }
 
 func newDBOS(ctx context.Context, r *rig.Round, tables ...string) (dbos.Context, *pgxpool.Pool, error) {

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 	"github.com/riverqueue/river/rivermigrate"
@@ -19,6 +20,8 @@ type River struct {
 	Cooldown, Poll time.Duration
 	// Analyze gives the planner statistics of the warm-up's jobs.
 	Analyze bool
+	// Orders makes each job insert an order, and complete itself in the same transaction.
+	Orders bool
 }
 
 type riverJob struct {
@@ -29,7 +32,7 @@ func (riverJob) Kind() string { return "echo" }
 
 // Open starts a client that both inserts and works jobs.
 func (s River) Open(ctx context.Context, r *rig.Round) (queue measure.Queue, err error) {
-	pool, err := openPool(ctx, r, 1) // its listener takes a connection out of the pool's count
+	pool, err := openPool(ctx, r, 1, createOrders) // its listener takes a connection out of the pool's count
 	if err != nil {
 		return queue, err
 	}
@@ -43,9 +46,18 @@ func (s River) Open(ctx context.Context, r *rig.Round) (queue measure.Queue, err
 	}
 
 	workers := river.NewWorkers()
-	river.AddWorker(workers, river.WorkFunc(func(_ context.Context, job *river.Job[riverJob]) error {
+	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, job *river.Job[riverJob]) error {
 		r.Handle(job.Args.Text)
-		return nil
+		if !s.Orders {
+			return nil
+		}
+		return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+			_, err := tx.Exec(ctx, insertOrder, job.Args.Text)
+			if err == nil {
+				_, err = river.JobCompleteTx[*riverpgxv5.Driver](ctx, tx, job)
+			}
+			return err
+		})
 	}))
 	client, err := river.NewClient(driver, &river.Config{
 		FetchCooldown:     s.Cooldown,
@@ -67,6 +79,9 @@ func (s River) Open(ctx context.Context, r *rig.Round) (queue measure.Queue, err
 		return err
 	}
 	queue.Unsettled = r.DB.Counter(`SELECT count(*) FROM river_job WHERE state <> 'completed'`)
+	if s.Orders {
+		queue.Rows = orders(r)
+	}
 	if s.Analyze {
 		queue.Tune = func(ctx context.Context) error { return r.DB.Exec(ctx, `ANALYZE river_job`) }
 	}

@@ -16,38 +16,55 @@ import (
 	"github.com/gulobus/gulo/transports/http/httpdedup"
 )
 
-// GuloSealed is a transactional Idempotent handler that inserts an order with pgx.
-func GuloSealed(ctx context.Context, r *rig.Round) (measure.Service, error) {
-	return transactional(ctx, r, func(ctx context.Context, text string) error {
-		tx, err := postgres.Tx(ctx)
-		if err == nil {
-			_, err = tx.Exec(ctx, insertOrder, text)
-		}
-		return err
-	})
-}
+// Write is a way for a transactional handler to run a statement. postgres.Defer is one.
+type Write func(ctx context.Context, statement string, args ...any) error
 
-// GuloSealedSQL is GuloSealed with database/sql.
-func GuloSealedSQL(ctx context.Context, r *rig.Round) (measure.Service, error) {
-	return transactional(ctx, r, func(ctx context.Context, text string) error {
-		tx, err := postgres.SQLTx(ctx)
-		if err == nil {
-			_, err = tx.ExecContext(ctx, insertOrder, text)
-		}
-		return err
-	})
-}
-
-func transactional(ctx context.Context, r *rig.Round, insert func(ctx context.Context, text string) error) (measure.Service, error) {
-	b, err := onPostgres(ctx, r, bus.Options{}, createOrders)
-	if err != nil {
-		return measure.Service{}, err
+// WithTx writes through the handler's transaction with pgx.
+func WithTx(ctx context.Context, statement string, args ...any) error {
+	tx, err := postgres.Tx(ctx)
+	if err == nil {
+		_, err = tx.Exec(ctx, statement, args...)
 	}
-	handler := handlers.Request(func(ctx context.Context, e echo) (echo, error) {
-		err := insert(ctx, e.Text)
+	return err
+}
+
+// WithSQLTx is WithTx with database/sql.
+func WithSQLTx(ctx context.Context, statement string, args ...any) error {
+	tx, err := postgres.SQLTx(ctx)
+	if err == nil {
+		_, err = tx.ExecContext(ctx, statement, args...)
+	}
+	return err
+}
+
+func orderHandler(r *rig.Round, write Write, options ...handlers.Option) handlers.Handler {
+	return handlers.Request(func(ctx context.Context, e echo) (echo, error) {
+		err := write(ctx, insertOrder, e.Text)
 		return echo{r.Handle(e.Text)}, err
-	}, handlers.Transactional(), handlers.Dedup(dedup.Idempotent()))
-	return measure.Service{Call: invoker(b), Stored: r.DB.Counter(countOrders)}, start(ctx, r, b, handler)
+	}, append(options, handlers.Transactional())...)
+}
+
+// GuloSealed is a transactional Idempotent handler that inserts an order.
+func GuloSealed(write Write) measure.OpenService {
+	return func(ctx context.Context, r *rig.Round) (measure.Service, error) {
+		b, err := onPostgres(ctx, r, bus.Options{}, createOrders)
+		if err != nil {
+			return measure.Service{}, err
+		}
+		return ordering(r, invoker(b)), start(ctx, r, b, orderHandler(r, write, handlers.Dedup(dedup.Idempotent())))
+	}
+}
+
+// GuloSealedQueue is the default durable queue, with a transactional handler that inserts an order.
+func GuloSealedQueue(write Write) measure.OpenQueue {
+	return func(ctx context.Context, r *rig.Round) (measure.Queue, error) {
+		b, err := onPostgres(ctx, r, bus.Options{}, createOrders)
+		if err != nil {
+			return measure.Queue{}, err
+		}
+		send := func(ctx context.Context, text string) error { return b.Send(ctx, echo{text}) }
+		return measure.Queue{Send: send, Unsettled: r.DB.Counter(countEnvelopes), Rows: orders(r)}, start(ctx, r, b, orderHandler(r, write))
+	}
 }
 
 // SealingRoute is the route of BehindHTTP(ByHand) under the middleware, with Seal in place of its insert of the key.
@@ -78,5 +95,5 @@ func SealingRoute(ctx context.Context, r *rig.Round) (measure.Service, error) {
 		})
 		return reply, err
 	}
-	return measure.Service{Call: serveRoute(r, guard(echoRoute(order))), Stored: r.DB.Counter(countOrders)}, nil
+	return ordering(r, serveRoute(r, guard(echoRoute(order)))), nil
 }

@@ -21,7 +21,7 @@ const (
 	selectReply   = `SELECT reply FROM replies WHERE key = $1 AND expires_at > now()`
 	countReplies  = `SELECT count(reply) FROM replies`
 
-	// The row that every system writes in the sealed scenario.
+	// The row that every system writes in the scenarios that write one.
 	createOrders = `CREATE TABLE orders (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, note text NOT NULL)`
 	insertOrder  = `INSERT INTO orders (note) VALUES ($1)`
 	countOrders  = `SELECT count(*) FROM orders`
@@ -38,7 +38,16 @@ func openPool(ctx context.Context, r *rig.Round, reserved int, tables ...string)
 			return nil, err
 		}
 	}
-	return db.Pool(ctx, &r.Cleanups, r.Connections-reserved)
+	return db.Pool(ctx, &r.Cleanups, r.Connections-reserved, r.RoundTrip)
+}
+
+// ordering is a service whose every call inserts an order.
+func ordering(r *rig.Round, call measure.Call) measure.Service {
+	return measure.Service{Call: call, Stored: r.DB.Counter(countOrders), Rows: orders(r)}
+}
+
+func orders(r *rig.Round) measure.Rows {
+	return func(ctx context.Context) ([]string, error) { return r.DB.Strings(ctx, `SELECT note FROM orders`) }
 }
 
 // OneInsert stores a key and its expiry. It has no lease and no reply, so a
@@ -120,5 +129,41 @@ func ByHand(ctx context.Context, r *rig.Round) (measure.Service, error) {
 		})
 		return reply, err
 	}
-	return measure.Service{Call: call, Stored: r.DB.Counter(countOrders)}, nil
+	return ordering(r, call), nil
+}
+
+// OneStatement is the quickest way by hand: a single statement inserts the key
+// and, if that is new, the order. It stores no reply, and a repeat runs the
+// handler's code again, which here is left until the statement has succeeded.
+func OneStatement(ctx context.Context, r *rig.Round) (measure.Service, error) {
+	pool, err := openPool(ctx, r, 0, createKeys, createOrders)
+	if err != nil {
+		return measure.Service{}, err
+	}
+	return ordering(r, func(ctx context.Context, key, text string) (string, error) {
+		inserted, err := pool.Exec(ctx, `WITH claimed AS (`+insertKey+` RETURNING 1) INSERT INTO orders (note) SELECT $2 FROM claimed`, key, text)
+		if err != nil {
+			return "", err
+		}
+		if inserted.RowsAffected() == 0 {
+			return "", measure.ErrRefused
+		}
+		return r.Handle(text), nil
+	}), nil
+}
+
+// Unguarded is ByHand with no key at all.
+func Unguarded(ctx context.Context, r *rig.Round) (measure.Service, error) {
+	pool, err := openPool(ctx, r, 0, createOrders)
+	if err != nil {
+		return measure.Service{}, err
+	}
+	service := ordering(r, func(ctx context.Context, _, text string) (string, error) {
+		return r.Handle(text), pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+			_, err := tx.Exec(ctx, insertOrder, text)
+			return err
+		})
+	})
+	service.Unguarded = true
+	return service, nil
 }
