@@ -75,6 +75,8 @@ func (t *target) Operation() string {
 	return t.run.MessageName
 }
 
+func (t *target) SealsInTransaction() bool { return t.seals && t.run.Transactional }
+
 // guarded returns the first handler that has a policy, or nil.
 func (t *target) guarded() *work.Handler {
 	if i := slices.IndexFunc(t.handlers, func(h *work.Handler) bool { return h.Policy.Rules().Kind != dedup.KindOff }); i >= 0 {

@@ -26,7 +26,7 @@ const tables = `
 // database hides which store the sample runs on. A real service would pick one, and call its Tx in the handlers.
 type database struct {
 	reads *sql.DB
-	// write runs a statement in the handler's transaction.
+	// write makes a statement part of the handler's commit.
 	write func(ctx context.Context, statement string, args ...any) error
 	// exists is a look-up before a write.
 	exists func(ctx context.Context, query string, args ...any) (bool, error)
@@ -42,13 +42,8 @@ func databaseModule(location string) fx.Option {
 func onPostgres(store *postgres.Store, lifecycle fx.Lifecycle) *database {
 	db := &database{
 		reads: stdlib.OpenDBFromPool(store.Pool()),
-		write: func(ctx context.Context, statement string, args ...any) error {
-			tx, err := postgres.Tx(ctx)
-			if err == nil {
-				_, err = tx.Exec(ctx, statement, args...)
-			}
-			return err
-		},
+		// No handler reads what it has written. Those that look nothing up hold no connection, and share their commits.
+		write: postgres.Defer,
 		exists: func(ctx context.Context, query string, args ...any) (found bool, err error) {
 			tx, err := postgres.Tx(ctx)
 			if err == nil {

@@ -66,6 +66,21 @@ func withParameter(t *testing.T, connection, name, value string) string {
 	return parsed.String()
 }
 
+func asUser(t *testing.T, connection, user string) string {
+	parsed, err := url.Parse(connection)
+	require.NoError(t, err)
+	parsed.User = url.User(user)
+	return parsed.String()
+}
+
+// asOperator runs a script on the shared server, outside any shop.
+func asOperator(t *testing.T, script string) {
+	db, err := sql.Open("pgx", testenv.PostgresURL(t))
+	require.NoError(t, err)
+	defer db.Close()
+	require.NoError(t, errorOf(db.Exec(script)))
+}
+
 // newSchema leaves handlers one connection, so that a leak stops the next run.
 func newSchema(t *testing.T) (options postgres.Options) {
 	options.URL, options.Schema = testenv.PostgresSchema(t)

@@ -1,3 +1,0 @@
-package bus
-
-func (t *target) SealsInTransaction() bool { return t.seals && t.run.Transactional }
