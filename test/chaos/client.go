@@ -63,6 +63,7 @@ func connect(ctx context.Context, natsURL string) (*client, error) {
 		gulonats.Remote[shop.Replayed](shop.Subject[shop.Replayed]()),
 		gulonats.Remote[shop.Refused](shop.Subject[shop.Refused]()),
 		gulonats.Remote[shop.Unrepeatable](shop.Subject[shop.Unrepeatable]()),
+		gulonats.Remote[shop.Deferring](shop.Subject[shop.Deferring]()),
 		gulonats.Remote[shop.ByGORM](shop.Subject[shop.ByGORM]()),
 	)
 	c.stream, err = jetstream.New(conn)

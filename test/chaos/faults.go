@@ -39,6 +39,7 @@ var (
 	dropClaim       = fault{"answer to a batch of claims dropped", dropAnswerTo(executedClaim)}
 	dropSeal        = fault{"answer to a handler's sealing COMMIT dropped", dropAnswerTo(executedSeal)}
 	dropGORMCommit  = fault{"answer to a GORM handler's COMMIT dropped", dropAnswerTo(sealedGORMReply)}
+	dropGroupCommit = fault{"answer to a group's COMMIT dropped", dropAnswerTo(executedGroup)}
 	dropRouteCommit = fault{"answer to a sealing route's COMMIT dropped", dropAnswerTo(routeCommit)}
 
 	killNATS  = fault{"NATS killed", (*load).killNATS}

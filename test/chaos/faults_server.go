@@ -110,7 +110,7 @@ func cut(ctx context.Context, dice *rand.Rand, proxies ...*servers.Proxy) error 
 	return ctx.Err()
 }
 
-// These find a commit on the wire. The first three are the ends of Parse
+// These find a commit on the wire. The first four are the ends of Parse
 // messages, and none matches where pgx only asks for a statement's description.
 const (
 	// executedCommit is followed by its Bind. It may be a handler's, or that of a renewal or a takeover.
@@ -119,6 +119,8 @@ const (
 	executedClaim = "ON CONFLICT DO NOTHING\x00\x00\x00B"
 	// executedSeal states its four types. It shares one write, and one answer, with its handler's COMMIT.
 	executedSeal = "seal_claim($1, $2, $3, $4)\x00\x00\x04"
+	// executedGroup opens the write that commits a group of deferred calls.
+	executedGroup = "set_config('transaction_isolation', 'read committed', true)\x00\x00\x00B"
 	// sealedGORMReply is a parameter of that seal.
 	sealedGORMReply = `{"id":"by_gorm/`
 	// routeCommit is how database/sql commits, which only the sealing route does.

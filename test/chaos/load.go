@@ -36,6 +36,7 @@ const (
 	byHandler     guard = "a pgx handler"
 	byEdge        guard = "a guarded route or RPC before a pgx handler"
 	byGORM        guard = "a GORM handler"
+	byDeferring   guard = "a handler that defers its writes"
 	byRoute       guard = "a route that seals its own claim"
 	bySubscribers guard = "the subscribers of an event from NATS"
 	atMostOnce    guard = "an AtMostOnce handler"
@@ -61,7 +62,7 @@ func (l *load) job(number int64) job {
 	if dice.IntN(5) == 0 {
 		j.racers = 2
 	}
-	switch roll := dice.IntN(10); {
+	switch roll := dice.IntN(14); {
 	case roll == 0:
 		j.guard, j.call, j.doors = atMostOnce, call[shop.Unrepeatable], []door{overHTTP, overGRPC, overRequest}
 	case roll == 1:
@@ -76,8 +77,10 @@ func (l *load) job(number int64) job {
 		j.guard, j.call, j.doors = bySubscribers, call[shop.Notice], []door{overStream}
 	case roll < 8:
 		j.guard, j.call = byHandler, call[shop.Refused]
-	default:
+	case roll < 10:
 		j.guard, j.call = byHandler, call[shop.Replayed]
+	default:
+		j.guard, j.call = byDeferring, call[shop.Deferring]
 	}
 	switch roll := dice.IntN(2000); {
 	case l.unsealed:

@@ -20,7 +20,7 @@ type plan struct {
 
 func plans(short bool) []plan {
 	instances := lane{killInstance, freezeInstance, freezeFetch, restartInstance, exhaustPool}
-	lostAnswers := lane{dropCommit, dropClaim, dropSeal, dropGORMCommit, dropRouteCommit}
+	lostAnswers := lane{dropCommit, dropClaim, dropSeal, dropGORMCommit, dropGroupCommit, dropRouteCommit}
 	cuts := lane{cutPostgres, cutNATS, killNATS}
 	outages := lane{crashPostgres, switchOver, stopStandby, makeReadOnly}
 	if runtime.GOOS == "linux" {
@@ -43,7 +43,7 @@ func plans(short bool) []plan {
 	}
 	control := plan{name: "control", keys: 150, faults: 3, clients: 32, unsealed: true, lanes: []lane{{killInstance}}}
 	if short {
-		sealed.keys, sealed.faults, sealed.clients = 2000, 28, 32
+		sealed.keys, sealed.faults, sealed.clients = 2000, 29, 32
 		sealed.lanes = []lane{slices.Repeat(instances, 3), slices.Concat(outages, cuts, lostAnswers)}
 		deploy.keys, deploy.faults, deploy.clients = 1000, 22, 16
 		redis.keys, redis.faults, redis.clients = 400, 4, 32

@@ -24,7 +24,10 @@ import (
 	"github.com/gulobus/gulo/internal/testkit/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// Nothing can stop the goroutine of GORM's statement cache.
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
+}
 
 const (
 	createOrders = `CREATE TABLE orders (note text NOT NULL)`

@@ -9,12 +9,15 @@ import (
 	"github.com/gulobus/gulo/test/chaos/ledger"
 )
 
-// OpenBooks creates the shop's tables. They have no constraint that could hide a doubled effect.
+// OpenBooks creates the shop's tables. Those of effects have no constraint that could hide a doubled effect.
 func OpenBooks(ctx context.Context, pool *pgxpool.Pool, schema string) error {
 	_, err := pool.Exec(ctx, `
 		CREATE SCHEMA `+schema+`;
 		CREATE TABLE `+schema+`.effects (key text, receipt text, sent integer, optional integer);
-		CREATE TABLE `+schema+`.follow_ups (cause text, number integer)`)
+		CREATE TABLE `+schema+`.follow_ups (cause text, number integer);
+		CREATE TABLE `+schema+`.counters (id integer PRIMARY KEY, calls bigint);
+		INSERT INTO `+schema+`.counters VALUES (0, 0), (1, 0);
+		CREATE TABLE `+schema+`.orphans (counter integer REFERENCES `+schema+`.counters INITIALLY DEFERRED)`)
 	return err
 }
 

@@ -54,9 +54,9 @@ type shop struct {
 }
 
 func (s *shop) handlers() handlers.Set {
-	inTransaction, withGORM := s.writeInTransaction, s.writeWithGORM
+	inTransaction, withGORM, deferred := s.writeInTransaction, s.writeWithGORM, s.writeDeferred
 	if s.Unsealed {
-		inTransaction, withGORM = s.writeOutside, s.writeOutside
+		inTransaction, withGORM, deferred = s.writeOutside, s.writeOutside, s.writeOutside
 	}
 	replaying := handlers.Dedup(dedup.Idempotent(dedup.RejectChangedPayload()))
 	return append(s.handlersOfBuild(),
@@ -64,8 +64,9 @@ func (s *shop) handlers() handlers.Set {
 		taking[Refused](s, inTransaction, s.sealed(handlers.Dedup(dedup.Deduplicated()))...),
 		taking[AtEdge](s, inTransaction, s.sealed(handlers.Dedup(dedup.Off()))...),
 		taking[ByGORM](s, withGORM, s.sealed(replaying)...),
+		taking[Deferring](s, deferred, s.sealed(replaying)...),
 		taking[Unrepeatable](s, s.writeOutside, handlers.Dedup(dedup.Idempotent(dedup.AtMostOnce()))),
-		handlers.Command(following[queued](s), handlers.Transactional(), handlers.Queue(s.Build.queue())),
+		handlers.Command(s.followDeferring, handlers.Transactional(), handlers.Queue(s.Build.queue())),
 		handlers.Command(following[relayed](s), handlers.Transactional()),
 	)
 }
@@ -200,11 +201,15 @@ func following[M anyFollowUp](s *shop) func(context.Context, M) error {
 	}
 }
 
+func (s *shop) insertFollowUp() string {
+	return `INSERT INTO ` + s.Schema + `.follow_ups VALUES ($1, $2)`
+}
+
 func (s *shop) writeFollowUp(ctx context.Context, cause string, number int) error {
 	tx, err := postgres.Tx(ctx)
 	if err != nil {
 		return err
 	}
-	_, err = tx.Exec(ctx, `INSERT INTO `+s.Schema+`.follow_ups VALUES ($1, $2)`, cause, number)
+	_, err = tx.Exec(ctx, s.insertFollowUp(), cause, number)
 	return err
 }

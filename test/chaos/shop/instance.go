@@ -166,6 +166,7 @@ func (s *shop) attachHTTP(addr string, log *slog.Logger) error {
 		gulohttp.Post[Refused, Receipt](Path[Refused]()),
 		gulohttp.Post[Unrepeatable, Receipt](Path[Unrepeatable]()),
 		gulohttp.Post[ByGORM, Receipt](Path[ByGORM]()),
+		gulohttp.Post[Deferring, Receipt](Path[Deferring]()),
 		gulohttp.Post[AtEdge, Receipt](Path[AtEdge](), gulohttp.Dedup(dedup.Idempotent())),
 		gulohttp.Handle(pattern, guard(http.HandlerFunc(s.serveSealingRoute))),
 		gulohttp.Handle("GET "+HoldPoolPath, http.HandlerFunc(s.holdPool)),
@@ -175,7 +176,7 @@ func (s *shop) attachHTTP(addr string, log *slog.Logger) error {
 
 func (s *shop) attachGRPC(addr string) {
 	rpcs := gulogrpc.NewServer(s.bus, gulogrpc.Options{Addr: GRPCAddr(addr), Anonymous: true})
-	rpcs.Register(gulogrpc.CodeFirst(RPC[Replayed](), RPC[Refused](), RPC[Unrepeatable](), RPC[ByGORM](), RPC[AtEdge]()))
+	rpcs.Register(gulogrpc.CodeFirst(RPC[Replayed](), RPC[Refused](), RPC[Unrepeatable](), RPC[ByGORM](), RPC[Deferring](), RPC[AtEdge]()))
 	rpcs.Dedup(string(RPC[AtEdge]()), dedup.Deduplicated())
 }
 
@@ -186,6 +187,7 @@ func (s *shop) attachNATS() {
 		gulonats.Serve[Refused](Subject[Refused]()),
 		gulonats.Serve[Unrepeatable](Subject[Unrepeatable](), gulonats.Anonymous()),
 		gulonats.Serve[ByGORM](Subject[ByGORM](), gulonats.Anonymous()),
+		gulonats.Serve[Deferring](Subject[Deferring](), gulonats.Anonymous()),
 		gulonats.Route[relayed](relayedSubject),
 	}
 	if s.Build == NewBuild {

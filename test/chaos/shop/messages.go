@@ -42,6 +42,8 @@ type (
 	Unrepeatable Order
 	// ByGORM has an Idempotent handler that writes with GORM.
 	ByGORM Order
+	// Deferring has an Idempotent handler that defers its writes, so that calls commit in groups.
+	Deferring Order
 	// ByRoute has no handler. A plain HTTP route writes it, and seals its own claim.
 	ByRoute Order
 	// Notice is an event from outside, whose subscribers are Deduplicated. Only a [Build] has any.
@@ -64,6 +66,9 @@ func (Unrepeatable) MessageName() string { return "unrepeatable" }
 func (ByGORM) MessageName() string { return "by_gorm" }
 
 // MessageName implements message.Named.
+func (Deferring) MessageName() string { return "deferring" }
+
+// MessageName implements message.Named.
 func (ByRoute) MessageName() string { return "by_route" }
 
 // MessageName implements message.Named.
@@ -71,7 +76,7 @@ func (Notice) MessageName() string { return "notice" }
 
 // Orderly is any of the types of an order.
 type Orderly interface {
-	Replayed | Refused | AtEdge | Unrepeatable | ByGORM | ByRoute | Notice
+	Replayed | Refused | AtEdge | Unrepeatable | ByGORM | Deferring | ByRoute | Notice
 	MessageName() string
 }
 
