@@ -125,7 +125,9 @@ func TestAGroupWhoseAnswerIsLostIsNotSentAgain(t *testing.T) {
 			proxy, options.URL = testenv.PostgresProxy(t, options.URL)
 		}))
 		const marker = "the answer to this is lost"
-		c.also = map[int]body{16: func(ctx context.Context) error { return postgres.Defer(ctx, `DELETE FROM orders WHERE note = $1`, marker) }}
+		c.also = map[int]body{16: func(ctx context.Context) error {
+			return postgres.Defer(ctx, `DELETE FROM orders WHERE note = $1`, marker)
+		}}
 		proxy.DropAnswerTo([]byte(marker))
 		for n, answer := range c.rush(0, 32) {
 			err := testbus.Receive(t, answer)

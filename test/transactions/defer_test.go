@@ -39,7 +39,9 @@ func TestDeferredStatementsCommitInOrderOrNotAtAll(t *testing.T) {
 			}, "it's $1")
 			assert.ErrorIs(t, s.fails(thenDeclining(deferringOrder("a"))), errDeclined)
 
-			err := s.fails(func(ctx context.Context) error { return errors.Join(deferringOrder("a")(ctx), deferringOrder(nil)(ctx)) })
+			err := s.fails(func(ctx context.Context) error {
+				return errors.Join(deferringOrder("a")(ctx), deferringOrder(nil)(ctx))
+			})
 			assert.Equal(t, "23502", sqlStateOf(err))
 			assert.Equal(t, "42P01", sqlStateOf(s.fails(deferring(`DELETE FROM missing`))))
 			assert.Error(t, s.fails(deferringOrder(make(chan int))))

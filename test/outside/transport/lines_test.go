@@ -46,7 +46,9 @@ func start(t *testing.T, set ...handlers.Handler) (*bus.Bus, *Server) {
 		Store: store, Durability: durability.Options{EnableMessageDeduplication: true},
 		Telemetry: telemetry.Options{Logger: slog.New(slog.DiscardHandler)},
 	})
-	t.Cleanup(func() { assert.NoError(t, errors.Join(b.Stop(context.Background()), store.Close(context.Background()))) })
+	t.Cleanup(func() {
+		assert.NoError(t, errors.Join(b.Stop(context.Background()), store.Close(context.Background())))
+	})
 	b.Register(set...)
 	server := New(b, "127.0.0.1:0", authenticate)
 	Forward[Pay, int64](server, "pay", dedup.Idempotent())
