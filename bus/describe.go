@@ -45,7 +45,7 @@ func (h *binding) describe(claimsInStore bool) manifest.Operation {
 	operation := port.Describe(manifest.KindHandler, h.Operation, h.Handler.Guard.Rules(), transactional && claimsInStore)
 	operation.Message, operation.Subscriber = h.MessageName, h.definition.Subscriber
 	operation.Transactional, operation.UpgradesTo = transactional, h.upgradesTo
-	if h.Queue != nil {
+	if h.Queue != nil && !h.IsHook { // without a queue, other instances send it nothing
 		operation.Queue = h.Queue.Name
 	}
 	return operation

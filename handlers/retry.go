@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -18,7 +19,8 @@ type RetryRule struct {
 	// letter. The default is 10, and 1 means no retry.
 	Attempts int
 	// Delay is the pause after the first failure, 1 second by default. It doubles
-	// with each failure, and jitter shortens each pause by up to half.
+	// with each failure, and jitter shortens each pause by up to half. A
+	// *message.Error's RetryAfter is the least pause, even above MaxDelay.
 	Delay time.Duration
 	// MaxDelay caps the pause. The default is 5 minutes, or Delay if that is longer.
 	MaxDelay time.Duration
@@ -61,4 +63,14 @@ func Permanent(err error) error {
 // no attempt. cause, which may be nil, is shown to operators.
 func RetryAt(at time.Time, cause error) error {
 	return &retry.LaterError{At: at, Err: cause}
+}
+
+// Attempt returns 1 on a queued message's first run, and one more for each failure
+// that cost it an attempt. A run after a crash or a [RetryAt] keeps its number. A
+// handler that was invoked gets that of the queued message that led to it, or else 1.
+func Attempt(ctx context.Context) int {
+	if delivery := handler.DeliveryFrom(ctx); delivery != nil {
+		return delivery.Attempt
+	}
+	return 1
 }

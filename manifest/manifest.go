@@ -42,6 +42,7 @@ type Operation struct {
 	// Name is the name that its claims are stored under, unless its policy has a
 	// Scope. It is such as "orders.place",
 	// "orders.placed/receipt", "POST /orders" or "/orders.v1.OrderService/CreateOrder".
+	// A handler's OnDead hook is an operation too, such as "orders.place#dead".
 	Name string `json:"name"`
 	// Handler is the operation that a transport forwards to, if any.
 	Handler string `json:"handler,omitempty"`

@@ -82,6 +82,13 @@ func (s *Store) Renew(ctx context.Context, receipts []durability.Receipt, lease 
 
 // Settle implements durability.Queues.
 func (s *Store) Settle(ctx context.Context, settlements []durability.Settlement) ([]bool, error) {
+	b := s.newBulk()
+	b.waitLongerForLocks()
+	return s.settleIn(ctx, b, settlements)
+}
+
+// settleIn adds the settlements to b, and commits it.
+func (s *Store) settleIn(ctx context.Context, b *bulk, settlements []durability.Settlement) ([]bool, error) {
 	type ending struct {
 		*durability.Settlement
 		position int64
@@ -96,8 +103,6 @@ func (s *Store) Settle(ctx context.Context, settlements []durability.Settlement)
 	}
 
 	leased := make([]bool, len(settlements))
-	b := s.newBulk()
-	b.waitLongerForLocks()
 	for outcome, endings := range byOutcome {
 		if len(endings) == 0 {
 			continue

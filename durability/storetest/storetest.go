@@ -26,7 +26,7 @@ const (
 // if the store has it, also behind a decorator's Unwrap, and are skipped otherwise.
 func Run(t *testing.T, newStore func(*testing.T) durability.Store) {
 	t.Run("claims", func(t *testing.T) { RunClaims(t, func(t *testing.T) dedup.Store { return newStore(t) }) })
-	for _, tests := range []map[string]func(queueSuite){queueTests, groupTests, transactionTests, inspectorTests, registryTests, abilityTests} {
+	for _, tests := range []map[string]func(queueSuite){queueTests, groupTests, transactionTests, inspectorTests, registryTests, abilityTests, flowTests} {
 		for name, test := range tests {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

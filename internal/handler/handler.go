@@ -54,6 +54,13 @@ type Definition struct {
 	Queue         string
 	Middleware    []func(Func) Func
 	Retry         []retry.Rule
+	OnDead        *DeadHook
+}
+
+// DeadHook handles a message that the bus has given up on. It finds the error with [DeliveryFrom].
+type DeadHook struct {
+	Message reflect.Type
+	Handle  Func
 }
 
 // Upgrade turns a Definition's Message into a newer type.

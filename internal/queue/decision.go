@@ -137,6 +137,7 @@ func spendAttempt(before int, rules []retry.Rule, err error) decision {
 	switch {
 	case decided.attempts < rule.Attempts:
 		decided.kind, decided.reason, decided.delay = port.Retried, observe.Reason(err), rule.Pause(decided.attempts)
+		decided.delay = max(decided.delay, message.Public(err).RetryAfter)
 	case rule.Discard:
 		decided.kind = port.Discarded
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/codec"
+	"github.com/gulobus/gulo/internal/handler"
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/retry"
@@ -28,6 +29,7 @@ type delivery struct {
 	cancel   context.CancelCauseFunc
 	envelope message.Envelope
 	run      work.Delivery
+	facts    handler.Delivery
 
 	suspect suspicion
 	// otherSuspects counts those of the same fetch that are being put back.
@@ -60,10 +62,10 @@ func (d *delivery) handle() (decided decision) {
 		return d.foreign()
 	case malformed != nil:
 		return deadLetter(d.Attempts, ReasonMalformed, malformed)
-	case !d.envelope.ExpiresAt.IsZero() && time.Now().After(d.envelope.ExpiresAt):
-		return decision{kind: port.Discarded, reason: reasonExpired, err: errors.New("the message expired")}
+	case d.expired():
+		return decision{kind: port.Discarded, reason: reasonExpired, err: errExpired}
 	case d.Lapses >= q.Options.MaxCrashes:
-		return deadLetter(d.Attempts, reasonCrashed, fmt.Errorf("its worker vanished %d times: the message may be crashing the process", d.Lapses))
+		return deadLetter(d.Attempts, reasonCrashed, crashed(d.Lapses))
 	case d.suspect == waitingSuspect:
 		return putBack(d.Attempts, d.refetchPause(), errors.New("its worker vanished, so it waits to run alone"))
 	case to == nil:
@@ -82,6 +84,19 @@ func (d *delivery) handle() (decided decision) {
 		return d.relay(ctx, to)
 	}
 	return d.runHandler(ctx, to)
+}
+
+func (d *delivery) expired() bool {
+	return !d.envelope.ExpiresAt.IsZero() && time.Now().After(d.envelope.ExpiresAt)
+}
+
+var errExpired = &message.Error{Code: message.DeadlineExceeded, Reason: reasonExpired, Text: "the message expired"}
+
+func crashed(lapses int) error {
+	return &message.Error{
+		Code: message.Internal, Reason: reasonCrashed,
+		Text: fmt.Sprintf("its worker vanished %d times: the message may be crashing the process", lapses),
+	}
 }
 
 func endSpan(span observe.Span, decided decision) {
@@ -115,11 +130,20 @@ func (d *delivery) runHandler(ctx context.Context, to *Recipient) decision {
 	if err != nil {
 		return deadLetter(d.Attempts, ReasonMalformed, fmt.Errorf("decode %s: %w", to.MessageName, err))
 	}
+	d.facts.Attempt = d.Attempts + 1
+	if to.IsHook {
+		d.facts.Failure, err = takeFailure(&d.envelope)
+		if err != nil {
+			return deadLetter(d.Attempts, ReasonMalformed, err)
+		}
+	}
 	d.run.MessageID, d.run.Timeout = d.MessageID, to.Queue.Options.HandlerTimeout
 	if d.worker.leases != nil {
 		d.run.Receipts = []durability.Receipt{d.Receipt}
 	}
-	result, err := d.worker.queue.set.runner.Run(ctx, to.Handler, work.Call{Message: msg, Envelope: &d.envelope, Delivery: &d.run})
+	// A hook hears of a message that failed its admission too.
+	call := work.Call{Message: msg, Envelope: &d.envelope, Delivery: &d.run, Admitted: to.IsHook}
+	result, err := d.worker.queue.set.runner.Run(handler.WithDelivery(ctx, &d.facts), to.Handler, call)
 	return decide(d.outcome(to, result, err))
 }
 

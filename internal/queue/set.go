@@ -41,6 +41,9 @@ type Recipient struct {
 	// Exactly one of Handler and Relay is set.
 	Handler *work.Handler
 	Relay   func(context.Context, message.Envelope) error
+	// OnDead, if set, gets the messages that this one gives up on. IsHook is set on that recipient.
+	OnDead *Recipient
+	IsHook bool
 }
 
 // Set is the queues of one bus. Queues and recipients are added before Start.
@@ -51,6 +54,7 @@ type Set struct {
 	recipients map[string]*Recipient
 	// selective is nil unless the store has the ability.
 	selective durability.SelectiveFetcher
+	abilities Abilities
 	sends     *batch.Batcher[[]durability.Entry, struct{}]
 	// registry holds nil where the store has none.
 	registry atomic.Pointer[registry.Registry]
@@ -68,6 +72,7 @@ func NewSet(config Config) *Set {
 	config.Queues = s
 	s.config, s.runner = config, work.NewRunner(config.Config)
 	s.selective, _ = ability.FindReplacement[durability.SelectiveFetcher](config.Store)
+	s.abilities = findAbilities(config.Store)
 	s.sends = batch.New(batch.Config[[]durability.Entry, struct{}]{
 		Write: s.writeEntries, Lanes: 2, Timeout: config.Durability.StoreTimeout, Bytes: entryBytes,
 	})

@@ -38,9 +38,13 @@ func (decided decision) settlement(receipt durability.Receipt) durability.Settle
 func (d *delivery) settle(decided decision) {
 	w, set := d.worker, d.worker.queue.set
 	if !d.run.Settled() {
-		recorded := d.record(decided.settlement(d.Receipt))
+		hook := d.hookEntry(decided)
+		recorded := d.record(decided.settlement(d.Receipt), hook)
 		if !recorded {
 			return
+		}
+		if hook != nil {
+			set.WakeAfter(hook.Queue, 0)
 		}
 	}
 	event := port.Event{Kind: decided.kind, Envelope: d.envelope, Operation: d.Handler, Err: decided.err}
@@ -57,11 +61,11 @@ func (d *delivery) settle(decided decision) {
 }
 
 // record tries until the store answers or the bus has stopped, since a lease left to lapse would run the message again.
-func (d *delivery) record(settlement durability.Settlement) bool {
+func (d *delivery) record(settlement durability.Settlement, hook *durability.Entry) bool {
 	config := d.worker.queue.set.config
 	ctx := config.Upkeep.Context()
 	for tries := 1; ; tries++ {
-		stillOurs, err := d.worker.source.settle(ctx, d.Entry, settlement)
+		stillOurs, err := d.worker.source.settle(ctx, d.Entry, settlement, hook)
 		if err == nil && !stillOurs && tries == 1 {
 			config.Observer.Log.Warn("a queued message was no longer this worker's to settle", "operation", d.Handler, "message_id", d.MessageID)
 			return false

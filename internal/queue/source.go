@@ -12,13 +12,14 @@ import (
 type source interface {
 	// fetch also reports whether it stopped short of the limit for the size of what it had.
 	fetch(durability.Selection) (fetched []durability.Delivery, more bool, err error)
-	// settle reports whether the delivery was still this worker's to settle.
-	settle(context.Context, durability.Entry, durability.Settlement) (bool, error)
+	// settle reports whether the delivery was still this worker's to settle. If so, it has stored hook, which may be nil.
+	settle(ctx context.Context, entry durability.Entry, settlement durability.Settlement, hook *durability.Entry) (bool, error)
 }
 
 type storeSource struct {
 	queue       *Queue
 	settlements *batch.Batcher[durability.Settlement, bool]
+	hooked      *batch.Batcher[hookedSettlement, bool]
 }
 
 func newStoreWorker(q *Queue) *worker {
@@ -26,6 +27,10 @@ func newStoreWorker(q *Queue) *worker {
 	from := storeSource{queue: q}
 	from.settlements = batch.New(batch.Config[durability.Settlement, bool]{
 		Lanes: 1, Timeout: config.Durability.StoreTimeout, Write: from.writeSettlements,
+	})
+	from.hooked = batch.New(batch.Config[hookedSettlement, bool]{
+		Lanes: 1, Timeout: config.Durability.StoreTimeout, Write: from.writeHookedSettlements,
+		Bytes: func(s hookedSettlement) int { return len(s.hook.Envelope) },
 	})
 	w := newWorker(q, from)
 	w.leases = lease.NewKeeper(config.Durability.Lease, from.renew)
@@ -48,7 +53,10 @@ func (s storeSource) fetch(selection durability.Selection) (fetched []durability
 	return fetched, more, err
 }
 
-func (s storeSource) settle(ctx context.Context, _ durability.Entry, settlement durability.Settlement) (bool, error) {
+func (s storeSource) settle(ctx context.Context, _ durability.Entry, settlement durability.Settlement, hook *durability.Entry) (bool, error) {
+	if hook != nil {
+		return s.hooked.Do(ctx, hookedSettlement{settlement, *hook})
+	}
 	return s.settlements.Do(ctx, settlement)
 }
 
@@ -87,13 +95,20 @@ func (s memorySource) fetch(selection durability.Selection) ([]durability.Delive
 	return s.queue.memory.Fetch(selection.Limit), false, nil
 }
 
-func (s memorySource) settle(ctx context.Context, entry durability.Entry, settlement durability.Settlement) (bool, error) {
-	if set := s.queue.set; settlement.Outcome == durability.Dead && set.config.Store != nil {
+func (s memorySource) settle(ctx context.Context, entry durability.Entry, settlement durability.Settlement, hook *durability.Entry) (bool, error) {
+	var stored []durability.Entry
+	if settlement.Outcome == durability.Dead && s.queue.set.config.Store != nil {
 		entry.Failure = &settlement.Failure
-		err := set.runner.Enqueue(ctx, []durability.Entry{entry})
-		if err != nil {
-			return false, err
-		}
+		stored = append(stored, entry)
+	}
+	if hook != nil {
+		// The key keeps a second try, after a lost answer, from storing the hook again.
+		hook.InboxKey, hook.InboxRetention = hookKey(hook), s.queue.set.config.Durability.InboxRetention
+		stored = append(stored, *hook)
+	}
+	err := s.queue.set.runner.Enqueue(ctx, stored)
+	if err != nil {
+		return false, err
 	}
 	s.queue.memory.Settle(settlement)
 	return true, nil

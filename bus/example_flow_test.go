@@ -1,0 +1,59 @@
+package bus_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/gulobus/gulo/bus"
+	"github.com/gulobus/gulo/durability/sqlite"
+	"github.com/gulobus/gulo/handlers"
+)
+
+type Ship struct{ Order string }
+
+func (Ship) MessageName() string { return "orders.ship" }
+
+// startOnSQLite runs a bus on a temporary file, until stop is called.
+func startOnSQLite(options bus.Options, set ...handlers.Handler) (b *bus.Bus, stop func()) {
+	ctx := context.Background()
+	dir, err := os.MkdirTemp("", "gulo")
+	check(err)
+	store, err := sqlite.Open(sqlite.Options{Path: filepath.Join(dir, "bus.db")})
+	check(err)
+	options.Store, options.Telemetry.Logger = store, slog.New(slog.DiscardHandler)
+	b = bus.New(options)
+	b.Register(set...)
+	check(b.Start(ctx))
+	return b, func() { check(errors.Join(b.Stop(ctx), store.Close(ctx), os.RemoveAll(dir))) }
+}
+
+func check(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
+func Example_onDead() {
+	told := make(chan string)
+	ship := func(ctx context.Context, _ Ship) error {
+		return fmt.Errorf("no carrier on attempt %d", handlers.Attempt(ctx))
+	}
+	// snippet:start on-dead
+	handler := handlers.Command(ship,
+		handlers.Retry(handlers.RetryRule{Attempts: 1}),
+		handlers.OnDead(func(_ context.Context, s Ship, cause error) error {
+			told <- fmt.Sprintf("%s will not ship: %v", s.Order, cause)
+			return nil
+		}))
+	// snippet:end
+	b, stop := startOnSQLite(bus.Options{}, handler)
+	defer stop()
+	check(b.Send(context.Background(), Ship{Order: "order-1"}))
+	fmt.Println(<-told)
+	// Output: order-1 will not ship: no carrier on attempt 1
+}
