@@ -61,6 +61,9 @@ func (b binder) bind(declared declarations) {
 	for _, remote := range declared.remotes {
 		b.bindRemote(remote)
 	}
+	for name, options := range b.options.Queues {
+		b.checkFlow(name, options)
+	}
 	for _, r := range b.routes.byName {
 		slices.SortFunc(r.subscribers, func(x, y *binding) int { return cmp.Compare(x.Operation, y.Operation) })
 	}
@@ -186,6 +189,6 @@ func (b binder) assignQueue(h *binding, name string) {
 	if err := text.CheckName(name); err != nil {
 		b.found.addIf(true, "the name of queue %q %w", name, err)
 	}
-	h.Queue = b.queues.Add(name, queue.Options(b.options.Queues[name]))
+	h.Queue = b.queues.Add(name, b.options.Queues[name].internal())
 	b.queues.AddRecipient(&h.Recipient)
 }

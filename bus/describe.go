@@ -27,11 +27,7 @@ func describe(b *Bus, served []manifest.Operation) *manifest.Manifest {
 		return cmp.Or(cmp.Compare(x.Name, y.Name), cmp.Compare(x.Kind, y.Kind), cmp.Compare(x.Handler, y.Handler))
 	})
 	for _, q := range b.queues.Sorted() {
-		described := manifest.Queue{Name: q.Name, Durable: !q.InMemory()}
-		if !q.Options.SendOnly {
-			described.Concurrency = q.Options.Concurrency
-		}
-		m.Queues = append(m.Queues, described)
+		m.Queues = append(m.Queues, q.Describe())
 	}
 	for _, r := range b.schedules {
 		m.Schedules = append(m.Schedules, manifest.Schedule{Name: r.Name, Cron: r.Cron, TimeZone: r.Location.String(), Message: r.messageName})

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/durability/sqlite"
@@ -56,4 +57,24 @@ func Example_onDead() {
 	check(b.Send(context.Background(), Ship{Order: "order-1"}))
 	fmt.Println(<-told)
 	// Output: order-1 will not ship: no carrier on attempt 1
+}
+
+func ExampleRate() {
+	shipped := make(chan string)
+	ship := func(_ context.Context, s Ship) error {
+		shipped <- s.Order
+		return nil
+	}
+	// snippet:start limits
+	options := bus.Options{Queues: map[string]bus.QueueOptions{"partner": {
+		Rate:              bus.Rate{Count: 100, Per: time.Second},
+		GlobalConcurrency: 4,
+	}}}
+	handler := handlers.Command(ship, handlers.Queue("partner"))
+	// snippet:end
+	b, stop := startOnSQLite(options, handler)
+	defer stop()
+	check(b.Send(context.Background(), Ship{Order: "order-1"}))
+	fmt.Println(<-shipped, "at", b.Manifest().Queues[0].Rate)
+	// Output: order-1 at {100 1s}
 }

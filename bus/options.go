@@ -67,6 +67,13 @@ type QueueOptions struct {
 	// SendOnly leaves the queue's stored messages to other instances.
 	SendOnly bool
 
+	// Rate limits how often its messages start, on all instances together. The default is no limit.
+	Rate Rate
+	// GlobalConcurrency is how many of its messages all instances together handle at
+	// once. The slots of an instance that died come back when its leases lapse. The
+	// default is no limit. Start-up fails unless the queue is stored.
+	GlobalConcurrency int
+
 	// InMemory keeps sent messages in this process even where there is a store.
 	// They are drained on Stop, and lost in a crash.
 	InMemory bool

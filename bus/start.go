@@ -47,6 +47,9 @@ func (b *Bus) open(ctx context.Context) error {
 			return fmt.Errorf("prepare the store: %w", err)
 		}
 	}
+	if err := b.queues.CheckLimits(ctx); err != nil {
+		return err
+	}
 	if err := b.deduplicator.Start(ctx); err != nil {
 		return err
 	}

@@ -108,6 +108,15 @@ type Queue struct {
 	Durable bool   `json:"durable"`
 	// Concurrency is the limit on one instance, and 0 if the instance only sends.
 	Concurrency int `json:"concurrency"`
+	// Rate and GlobalConcurrency are the limits across instances, and zero where there is none.
+	Rate              Rate `json:"rate,omitzero"`
+	GlobalConcurrency int  `json:"global_concurrency,omitempty"`
+}
+
+// Rate is how many messages a queue may start in a span of time.
+type Rate struct {
+	Count int      `json:"count"`
+	Per   Duration `json:"per"`
 }
 
 // Schedule is a recurring message, as a bus.Schedule declared it. TimeZone is the

@@ -107,9 +107,16 @@ func (c *cursor) end(f *fetch) {
 	defer c.mu.Unlock()
 	fetched := len(f.deliveries)
 	c.fetched += fetched
+	if fetched == 0 && f.throttled() { // it read nothing, so a look back is still owed
+		if f.scan.after != c.latest {
+			c.lookedBack = time.Time{}
+		}
+		c.passNotes(f)
+		return
+	}
 
 	c.latest.dueAt, c.latest.sequence = f.serverTime.Add(-commitSlack), 0
-	leftSome := fetched == f.selection.Limit || f.cutShort
+	leftSome := fetched == f.selection.Limit || f.cutShort || f.throttled()
 	if leftSome && fetched > 0 && f.lastDueAt.Before(c.latest.dueAt) {
 		c.latest.dueAt, c.latest.sequence = f.lastDueAt, f.deliveries[fetched-1].Sequence
 	}

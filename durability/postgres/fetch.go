@@ -22,12 +22,16 @@ var (
 // notLeased says that no live lease is on an envelope e.
 const notLeased = `(e.token IS NULL OR (e.visible_at <= statement_timestamp() AND NOT {schema}.envelope_renewed(e.sequence, e.token)))`
 
-// leaseDue asks again once it has the lock, which a renewal may have held a moment before.
+var leaseDue = leaseStatement(`$8`, ``)
+
+// leaseStatement takes the SQL of its limit, and of any steps that follow the lease.
+// It asks again once it has the lock, which a renewal may have held a moment before.
 //
 // The server sends its answer before it commits, and would keep its locks for as
 // long as a frozen client did not read. So the answer has only the contents that fit
 // in a socket's buffers, 48 KiB, and readLeased brings the rest after the commit.
-const leaseDue = `
+func leaseStatement(limit, afterwards string) string {
+	return `
 	WITH due AS MATERIALIZED (
 		SELECT *, row_number() OVER so_far AS rank, sum(bytes) OVER so_far AS total, sum(bytes + text_bytes) OVER so_far <= 49152 AS fits
 		FROM (
@@ -38,7 +42,7 @@ const leaseDue = `
 				AND visible_at <= statement_timestamp() - $4::interval
 				AND ($5::text[] IS NULL OR handler = ANY ($5)) AND ($6::text[] IS NULL OR handler <> ALL ($6))
 				AND lapses + (token IS NOT NULL)::int4 < $7::int8 AND ` + notLeased + `
-			ORDER BY visible_at, sequence LIMIT $8 FOR UPDATE SKIP LOCKED
+			ORDER BY visible_at, sequence LIMIT ` + limit + ` FOR UPDATE SKIP LOCKED
 		) AS locked
 		WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
 	), leased AS (
@@ -48,8 +52,9 @@ const leaseDue = `
 		RETURNING sequence, CASE WHEN fits THEN group_key END, CASE WHEN fits THEN name END, CASE WHEN fits THEN handler END,
 			CASE WHEN fits THEN message_id END, CASE WHEN fits THEN ticket END, CASE WHEN fits THEN envelope END,
 			attempts::int8, lapses::int8, lapsed, due_at
-	)
+	)` + afterwards + `
 	SELECT *, (SELECT count(*) FROM due), (SELECT max(total) > $9 AND count(*) > 1 FROM due) FROM leased ORDER BY due_at, sequence`
+}
 
 var readLeased = forRows(`
 	SELECT sequence, group_key, name, handler, message_id, ticket, envelope FROM {schema}.envelopes
@@ -67,21 +72,30 @@ const catchUpTime = time.Second
 // FetchSelected implements durability.SelectiveFetcher. It also reports more
 // while a backlog of groups remains to be looked at.
 func (s *Store) FetchSelected(ctx context.Context, selection durability.Selection) (fetched []durability.Delivery, more bool, err error) {
+	fetch, err := s.fetchWithin(ctx, selection, nil)
+	return fetch.Deliveries, fetch.More, err
+}
+
+// fetchWithin takes nil for no limits.
+func (s *Store) fetchWithin(ctx context.Context, selection durability.Selection, limits *durability.Limits) (durability.LimitedFetch, error) {
 	if selection.Limit <= 0 {
-		return nil, false, nil
+		return durability.LimitedFetch{}, nil
 	}
 	cursor, began := s.cursorFor(selection), time.Now()
 	var backlog, lookedAhead bool
 	for {
-		f := fetch{store: s, selection: selection, scan: cursor.begin(time.Now()), token: rand.Int64(), dueGroupsOnly: backlog && !lookedAhead}
-		err = s.fetching.do(ctx, f.run)
+		f := fetch{store: s, selection: selection, limits: limits, scan: cursor.begin(time.Now()), token: rand.Int64(), dueGroupsOnly: backlog && !lookedAhead}
+		err := s.fetching.do(ctx, f.run)
 		if err != nil {
-			return nil, false, err
+			return durability.LimitedFetch{}, err
+		}
+		if limits != nil {
+			limits.Unused = 0
 		}
 		cursor.end(&f)
 		backlog, lookedAhead = f.notesTaken == notesPerFetch, lookedAhead || f.dueGroupsOnly
-		if len(f.deliveries) > 0 || !f.leftNotes() || (lookedAhead && time.Since(began) > catchUpTime) {
-			return f.deliveries, f.cutShort || f.leftNotes(), nil
+		if len(f.deliveries) > 0 || f.throttled() || !f.leftNotes() || (lookedAhead && time.Since(began) > catchUpTime) {
+			return durability.LimitedFetch{Deliveries: f.deliveries, More: f.cutShort || f.leftNotes(), Wait: f.wait, Full: f.full}, nil
 		}
 	}
 }
@@ -90,6 +104,7 @@ func (s *Store) FetchSelected(ctx context.Context, selection durability.Selectio
 type fetch struct {
 	store     *Store
 	selection durability.Selection
+	limits    *durability.Limits
 	scan      scan
 	token     int64
 	// dueGroupsOnly looks through all changed groups for those that can run now.
@@ -100,6 +115,9 @@ type fetch struct {
 	unread int
 	// cutShort says that MaxBytes left entries behind.
 	cutShort bool
+	// wait and full are those of durability.LimitedFetch.
+	wait time.Duration
+	full bool
 	// lastDueAt is when the last delivery was due, and serverTime when the fetch began.
 	lastDueAt, serverTime time.Time
 	// indexEntries is how many the server read, dead ones included.
@@ -115,7 +133,11 @@ func (f *fetch) run(ctx context.Context) error {
 	if f.scan.advancesGroups {
 		f.addAdvance(b)
 	}
-	f.addLease(b)
+	if f.limits != nil {
+		f.addLimitedLease(b)
+	} else {
+		f.addLease(b, leaseDue)
+	}
 	f.addEnd(b)
 	err := b.commit(ctx)
 	if err != nil || f.unread == 0 {
@@ -149,9 +171,9 @@ func (f *fetch) addEnd(b *bulk) {
 	addInts(b, one(f.scan.after.note), itself)
 }
 
-func (f *fetch) addLease(b *bulk) {
+func (f *fetch) addLease(b *bulk, statement string) {
 	selection := &f.selection
-	b.add(bulkSQL{one: leaseDue}, 1, f.readLease, nil)
+	b.add(bulkSQL{one: statement}, 1, f.readLease, nil)
 	addTexts(b, one(selection.Queue), itself)
 	addTimes(b, one(f.scan.after.dueAt), itself)
 	addInts(b, one(f.scan.after.sequence), itself)

@@ -8,8 +8,8 @@ package postgres
 // notesPerFetch is the LIMIT in advanceGroups.
 const notesPerFetch = 2000
 
-// lockGroups is a statement of its own, so that the next one sees all that the lock's last holder did.
-const lockGroups = `SELECT pg_advisory_xact_lock(hashtextextended($1, $2::text::regclass::oid::int8))`
+// lockQueueIn locks a queue's rows in a table. It is a statement of its own, so that the next one sees all that the lock's last holder did.
+const lockQueueIn = `SELECT pg_advisory_xact_lock(hashtextextended($1, $2::text::regclass::oid::int8))`
 
 const firstOfGroup = ` FROM {schema}.envelopes AS e
 	WHERE e.queue = $1 AND e.group_key = note.group_key AND e.group_key <> '' ORDER BY e.blocked, e.sequence LIMIT 1`
@@ -35,7 +35,7 @@ const advanceGroups = `
 	SELECT count(*), coalesce(max(id), 0), (SELECT count(*) FROM noted_again) FROM taken`
 
 func (f *fetch) addAdvance(b *bulk) {
-	b.add(bulkSQL{one: lockGroups}, 1, nil, nil)
+	b.add(bulkSQL{one: lockQueueIn}, 1, nil, nil)
 	addTexts(b, one(f.selection.Queue), itself)
 	addTexts(b, one(f.store.sql(`{schema}.changed_groups`)), itself)
 

@@ -23,24 +23,48 @@ func (s *Store) Fetch(ctx context.Context, queue string, limit int, lease time.D
 
 // FetchSelected implements durability.SelectiveFetcher. It takes the write lock only if a read finds work.
 func (s *Store) FetchSelected(ctx context.Context, selection durability.Selection) (fetched []durability.Delivery, more bool, err error) {
+	fetch, err := s.fetchWithin(ctx, selection, durability.Limits{})
+	return fetch.Deliveries, fetch.More, err
+}
+
+func (s *Store) fetchWithin(ctx context.Context, selection durability.Selection, limits durability.Limits) (fetch durability.LimitedFetch, err error) {
 	if selection.Limit <= 0 {
-		return nil, false, nil
+		return fetch, nil
 	}
 	// A handler that holds the lock leaves its own entry looking lapsed, so this looks again rather than wait it out.
 	for err = errLocked; errors.Is(err, errLocked); {
-		first, readErr := s.reader.findDue(ctx, selection, 1, s.writer.stalls.lapsedBy())
+		var first []dueEntry
+		allowed, readErr := s.reader.allowance(ctx, selection.Queue, limits, s.writer.stalls.lapsedBy())
+		if readErr == nil && allowed.of(1) > 0 {
+			first, readErr = s.reader.findDue(ctx, selection, 1, s.writer.stalls.lapsedBy())
+		}
 		if len(first) == 0 || readErr != nil {
-			return nil, false, s.writer.troubles.note(readErr)
+			return allowed.after(nil), s.writer.troubles.note(readErr)
 		}
 		err = s.writer.tryWrite(ctx, func(w session) (err error) {
-			fetched, more, err = w.fetch(ctx, selection, s.writer.stalls.lapsedBy())
+			fetch, err = w.fetchAllowed(ctx, selection, limits, s.writer.stalls.lapsedBy())
 			return err
 		})
 	}
 	if err != nil {
-		return nil, false, err
+		return durability.LimitedFetch{}, err
 	}
-	return fetched, more, nil
+	return fetch, nil
+}
+
+func (s session) fetchAllowed(ctx context.Context, selection durability.Selection, limits durability.Limits, lapsedBy int64) (durability.LimitedFetch, error) {
+	allowed, err := s.allowance(ctx, selection.Queue, limits, lapsedBy)
+	if err != nil {
+		return durability.LimitedFetch{}, err
+	}
+	selection.Limit = allowed.of(selection.Limit)
+	leased, more, err := s.fetch(ctx, selection, lapsedBy)
+	if err != nil {
+		return durability.LimitedFetch{}, err
+	}
+	fetch := allowed.after(leased)
+	fetch.More = more
+	return fetch, s.spend(ctx, selection.Queue, allowed, len(leased), lapsedBy)
 }
 
 func (s session) fetch(ctx context.Context, selection durability.Selection, lapsedBy int64) (fetched []durability.Delivery, more bool, err error) {

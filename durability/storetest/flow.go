@@ -1,6 +1,11 @@
 package storetest
 
 import (
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -8,7 +13,11 @@ import (
 )
 
 var flowTests = map[string]func(queueSuite){
-	"a follow-up is stored only with its settlement": queueSuite.followUps,
+	"a follow-up is stored only with its settlement":     queueSuite.followUps,
+	"a rate leases its burst, and says how long to wait": queueSuite.rate,
+	"workers who race share the limits":                  queueSuite.limitsUnderRace,
+	"a slot comes back with each settlement":             queueSuite.slots,
+	"a lapsed lease gives up its slot for good":          queueSuite.lapsedSlots,
 }
 
 func (s queueSuite) followUps() {
@@ -30,4 +39,98 @@ func (s queueSuite) followUps() {
 	letters := must(s.store.DeadLetters(s.Context(), durability.DeadFilter{}, 10))(s)
 	require.Len(s, letters, 1)
 	assert.Equal(s, "dead", letters[0].MessageID)
+}
+
+func (s queueSuite) limited(lease time.Duration, limits durability.Limits) durability.LimitedFetch {
+	s.Helper()
+	selection := durability.Selection{Queue: "q", Limit: 100, Lease: lease}
+	return must(need[durability.LimitedFetcher](s).FetchLimited(s.Context(), selection, limits))(s)
+}
+
+func (s queueSuite) enqueueNumbered(count int) {
+	entries := make([]durability.Entry, count)
+	for i := range entries {
+		entries[i] = entryOf(strconv.Itoa(i + 1))
+	}
+	s.enqueue(entries...)
+}
+
+var hourly = durability.Limits{Rate: 1 / long.Seconds(), Burst: 2.5}
+
+func (s queueSuite) rate() {
+	assert.Zero(s, s.limited(long, hourly))
+	s.enqueueNumbered(6)
+	first := s.limited(long, hourly)
+	require.Equal(s, []string{"1", "2"}, idsOf(first.Deliveries))
+	assert.InDelta(s, long/2, first.Wait, float64(patience))
+	assert.False(s, first.Full)
+
+	s.settle(first.Deliveries[0], durability.Done, 0)
+	held := s.limited(long, hourly)
+	assert.Empty(s, held.Deliveries)
+	assert.InDelta(s, long/2, held.Wait, float64(patience))
+
+	refunded := hourly
+	refunded.Unused = 1
+	assert.Equal(s, []string{"3"}, idsOf(s.limited(long, refunded).Deliveries))
+	s.outlastBrief()
+	assert.Equal(s, []string{"4", "5"}, idsOf(s.limited(long, durability.Limits{Rate: 1e6, Burst: 2}).Deliveries), "the bucket overflowed")
+}
+
+func (s queueSuite) limitsUnderRace() {
+	fetcher := need[durability.LimitedFetcher](s)
+	s.enqueueNumbered(100)
+	for _, limits := range []durability.Limits{{Concurrency: 7}, {Rate: hourly.Rate, Burst: 7}} {
+		var (
+			leased  atomic.Int64
+			workers sync.WaitGroup
+		)
+		for range 8 {
+			workers.Go(func() {
+				fetch, err := fetcher.FetchLimited(s.Context(), durability.Selection{Queue: "q", Limit: 2, Lease: long}, limits)
+				assert.NoError(s, err)
+				leased.Add(int64(len(fetch.Deliveries)))
+			})
+		}
+		workers.Wait()
+		assert.EqualValues(s, 7, leased.Load())
+	}
+}
+
+func (s queueSuite) slots() {
+	two := durability.Limits{Concurrency: 2}
+	s.enqueueNumbered(5)
+	first := s.limited(long, two)
+	require.Equal(s, []string{"1", "2"}, idsOf(first.Deliveries))
+	assert.True(s, first.Full)
+	assert.Equal(s, durability.LimitedFetch{Full: true}, s.limited(long, two))
+
+	s.settle(first.Deliveries[0], durability.Retry, long)
+	assert.Equal(s, []string{"3"}, idsOf(s.limited(long, two).Deliveries))
+	s.settle(first.Deliveries[1], durability.Dead, 0)
+	assert.Equal(s, []string{"4"}, idsOf(s.limited(long, two).Deliveries))
+}
+
+func (s queueSuite) lapsedSlots() {
+	two := durability.Limits{Concurrency: 2}
+	s.enqueueNumbered(4)
+	first := s.limited(brief, two).Deliveries
+	require.Len(s, first, 2)
+	require.True(s, s.renew(first[0]))
+
+	var next []durability.Delivery
+	await(s.T, "the lapsed lease frees its slot", func() bool {
+		next = s.limited(long, two).Deliveries
+		return len(next) > 0
+	})
+	require.Len(s, next, 1)
+	assert.False(s, s.renew(first[1]), "a third lease came back to life")
+	assert.True(s, s.renew(first[0]))
+	assert.Empty(s, s.limited(long, two).Deliveries)
+
+	lapses := 0
+	for _, d := range append(next, s.fetch(long)...) {
+		lapses += d.Lapses
+	}
+	assert.Equal(s, 1, lapses)
 }

@@ -8,10 +8,12 @@ import (
 // Abilities are the store's optional interfaces that flow control needs. Each is nil unless the store has it.
 type Abilities struct {
 	FollowUps durability.FollowUpSettler
+	Limits    durability.LimitedFetcher
 }
 
 func findAbilities(store durability.Store) (found Abilities) {
 	found.FollowUps, _ = ability.Find[durability.FollowUpSettler](store)
+	found.Limits, _ = ability.Find[durability.LimitedFetcher](store)
 	return found
 }
 

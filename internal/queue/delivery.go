@@ -30,6 +30,8 @@ type delivery struct {
 	envelope message.Envelope
 	run      work.Delivery
 	facts    handler.Delivery
+	// started says that its handler or relay may have been called.
+	started bool
 
 	suspect suspicion
 	// otherSuspects counts those of the same fetch that are being put back.
@@ -80,6 +82,7 @@ func (d *delivery) handle() (decided decision) {
 		ctx, span = observer.Start(ctx, "process "+d.Name, trace.SpanKindConsumer, attributes...)
 		defer func() { endSpan(span, decided) }()
 	}
+	d.started = true
 	if to.Relay != nil {
 		return d.relay(ctx, to)
 	}
@@ -144,6 +147,7 @@ func (d *delivery) runHandler(ctx context.Context, to *Recipient) decision {
 	// A hook hears of a message that failed its admission too.
 	call := work.Call{Message: msg, Envelope: &d.envelope, Delivery: &d.run, Admitted: to.IsHook}
 	result, err := d.worker.queue.set.runner.Run(handler.WithDelivery(ctx, &d.facts), to.Handler, call)
+	d.started = result.Stage == work.Running
 	return decide(d.outcome(to, result, err))
 }
 

@@ -1,10 +1,12 @@
 package queue
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/registry"
 )
 
@@ -19,12 +21,16 @@ const (
 
 // gate decides, before each fetch, whether a worker may fetch and what. A worker
 // takes only what it can start at once, so instances share a backlog and no lease
-// runs while its message waits. Only the worker's own goroutine calls its methods.
+// runs while its message waits. Only the worker's own goroutine calls its methods, but for ended and free.
 type gate struct {
 	queue *Queue
 	// What is in hand. Deliveries lower these, and signal freed.
 	running, unsettled, bytes atomic.Int64
 	freed                     chan struct{}
+
+	throttle throttle
+	// reopened ends any wait at the closed gate, and settled one for a slot.
+	reopened, settled chan struct{}
 
 	// only lists the handlers to fetch for, while the queue may hold messages for others.
 	only []string
@@ -36,6 +42,53 @@ type gate struct {
 	// suspectsUntil is set while suspects may be waiting for their turn, and probed after a fetch for one.
 	suspectsUntil time.Time
 	probed        bool
+}
+
+func newGate(q *Queue) *gate {
+	return &gate{queue: q, freed: make(chan struct{}, 1), reopened: make(chan struct{}, 1), settled: make(chan struct{}, 1)}
+}
+
+// closedFor returns how long the worker must not fetch, whatever waits. It is zero or less if the gate is open.
+func (g *gate) closedFor() time.Duration { return time.Until(g.throttle.until) }
+
+// await waits at the closed gate.
+func (g *gate) await(ctx context.Context, wait time.Duration) {
+	var slotFreed chan struct{}
+	if g.throttle.forSlot {
+		slotFreed = g.settled
+	}
+	select {
+	case <-g.reopened:
+		g.throttle.until = time.Time{}
+	case <-slotFreed:
+		g.throttle.until = time.Time{}
+	case <-time.After(wait):
+	case <-ctx.Done():
+	}
+}
+
+// limits returns those of the fetch that is about to begin, which will see all that was signaled so far.
+func (g *gate) limits() durability.Limits {
+	limits := g.queue.Options.limits()
+	if g.queue.Options.limited() {
+		unsignal(g.reopened)
+		unsignal(g.settled)
+		limits.Unused = int(g.throttle.unused.Swap(0))
+	}
+	return limits
+}
+
+// ended is told of each delivery that was settled.
+func (g *gate) ended(d *delivery, decided decision) {
+	options := &g.queue.Options
+	// A message that was put back keeps its token spent, or it could be fetched in a spin.
+	if options.Rate.Count > 0 && !d.started && decided.kind != port.Retried {
+		g.throttle.unused.Add(1)
+		signal(g.reopened)
+	}
+	if options.GlobalConcurrency > 0 {
+		signal(g.settled)
+	}
 }
 
 // room returns how many messages and bytes may be taken on. Either may be zero or less.
@@ -84,11 +137,12 @@ func (g *gate) handlers() (only []string, some bool) {
 }
 
 // fetched is told what each fetch found.
-func (g *gate) fetched(found, suspectsPutBack int) {
+func (g *gate) fetched(fetch durability.LimitedFetch, suspectsPutBack int) {
+	g.throttle.note(fetch, g.queue.Options)
 	switch {
 	case suspectsPutBack > 0:
 		g.suspectsUntil = time.Now().Add(suspectsExpected)
-	case g.probed && found == 0:
+	case g.probed && len(fetch.Deliveries) == 0 && g.throttle.until.IsZero():
 		g.suspectsUntil = time.Time{}
 	}
 }

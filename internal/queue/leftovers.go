@@ -81,9 +81,13 @@ func (s *Set) adoptable(queue string, view *registry.View) []string {
 	return operations
 }
 
-// adopt works a queue that this bus does not name, at the limit that it last had, until ctx ends.
+// adopt works a queue that this bus does not name, at the limits that it last had, until ctx ends.
 func (s *Set) adopt(ctx context.Context, name string) {
-	q := newQueue(s, name, Options{Concurrency: s.registry.Load().View().Concurrency(name)}.withDefaults())
+	q := newQueue(s, name, optionsOf(s.registry.Load().Queue(name)))
+	if q.Options.limited() && s.abilities.Limits == nil {
+		s.config.Observer.Log.Warn("a queue that nobody works is left alone, since this instance's store cannot keep its limits", "queue", name)
+		return
+	}
 	q.adopted = true
 	renewing, stopRenewing := context.WithCancel(s.config.Upkeep.Context())
 	s.config.Upkeep.Go(func(context.Context) { q.stored.leases.Run(renewing) })
@@ -119,15 +123,16 @@ func (s *Set) judgeQueue(ctx context.Context, name string) {
 // judgeSelected runs no handler, and stops at a fetch in which something had to be put back.
 func (s *Set) judgeSelected(ctx context.Context, from *worker, selection durability.Selection) {
 	for progress := true; progress && ctx.Err() == nil; {
-		fetched, more, err := from.source.fetch(selection)
+		fetch, err := from.source.fetch(selection, durability.Limits{})
 		if err != nil {
 			return
 		}
+		fetched := fetch.Deliveries
 		if len(fetched) > 0 {
 			// An instance that has their handler may have started a moment ago.
 			err = s.registry.Load().Refresh(ctx)
 		}
-		progress = more || len(fetched) == selection.Limit
+		progress = fetch.More || len(fetched) == selection.Limit
 		var settling sync.WaitGroup
 		for _, leased := range fetched {
 			d := &delivery{Delivery: leased, worker: from, ctx: s.config.Patience}

@@ -7,10 +7,18 @@ import (
 	"github.com/gulobus/gulo/internal/observe"
 )
 
-// reportLevels offers the queues' depth and age as metrics, until ctx ends.
+// reportLevels offers the queues' depth, age and limits as metrics, until ctx ends.
 func (s *Set) reportLevels(ctx context.Context) {
 	defer s.config.Observer.WatchQueues(s.levels)()
+	defer s.config.Observer.WatchFlow(s.flows)()
 	<-ctx.Done()
+}
+
+func (s *Set) flows() (flows []observe.QueueFlow) {
+	for name, q := range s.queues {
+		flows = append(flows, observe.QueueFlow{Queue: name, Rate: q.Options.limits().Rate, GlobalConcurrency: q.Options.GlobalConcurrency})
+	}
+	return flows
 }
 
 func (s *Set) levels(ctx context.Context) (levels []observe.QueueLevel) {

@@ -20,6 +20,9 @@ type Options struct {
 	InMemory       bool
 	Capacity       int
 	MaxBytes       int
+
+	Rate              Rate
+	GlobalConcurrency int
 }
 
 func (o Options) withDefaults() Options {

@@ -10,8 +10,7 @@ import (
 
 // source is where a worker's messages wait.
 type source interface {
-	// fetch also reports whether it stopped short of the limit for the size of what it had.
-	fetch(durability.Selection) (fetched []durability.Delivery, more bool, err error)
+	fetch(durability.Selection, durability.Limits) (durability.LimitedFetch, error)
 	// settle reports whether the delivery was still this worker's to settle. If so, it has stored hook, which may be nil.
 	settle(ctx context.Context, entry durability.Entry, settlement durability.Settlement, hook *durability.Entry) (bool, error)
 }
@@ -37,20 +36,23 @@ func newStoreWorker(q *Queue) *worker {
 	return w
 }
 
-func (s storeSource) fetch(selection durability.Selection) (fetched []durability.Delivery, more bool, err error) {
+func (s storeSource) fetch(selection durability.Selection, limits durability.Limits) (fetch durability.LimitedFetch, err error) {
 	set, config := s.queue.set, s.queue.set.config
 	start := config.Observer.Now()
 	// Only a stop that has run out of patience interrupts a fetch, since what that leased waits out its lease.
 	err = set.withStoreTimeout(config.Patience, func(ctx context.Context) (err error) {
-		if set.selective != nil {
-			fetched, more, err = set.selective.FetchSelected(ctx, selection)
-		} else {
-			fetched, err = config.Store.Fetch(ctx, selection.Queue, selection.Limit, selection.Lease)
+		switch {
+		case limits != durability.Limits{}:
+			fetch, err = set.abilities.Limits.FetchLimited(ctx, selection, limits)
+		case set.selective != nil:
+			fetch.Deliveries, fetch.More, err = set.selective.FetchSelected(ctx, selection)
+		default:
+			fetch.Deliveries, err = config.Store.Fetch(ctx, selection.Queue, selection.Limit, selection.Lease)
 		}
 		return err
 	})
-	config.Observer.Store(config.Patience, "fetch", len(fetched), start, err)
-	return fetched, more, err
+	config.Observer.Store(config.Patience, "fetch", len(fetch.Deliveries), start, err)
+	return fetch, err
 }
 
 func (s storeSource) settle(ctx context.Context, _ durability.Entry, settlement durability.Settlement, hook *durability.Entry) (bool, error) {
@@ -91,8 +93,8 @@ func (s storeSource) renew(ctx context.Context, deliveries []*delivery) []lease.
 
 type memorySource struct{ queue *Queue }
 
-func (s memorySource) fetch(selection durability.Selection) ([]durability.Delivery, bool, error) {
-	return s.queue.memory.Fetch(selection.Limit), false, nil
+func (s memorySource) fetch(selection durability.Selection, _ durability.Limits) (durability.LimitedFetch, error) {
+	return durability.LimitedFetch{Deliveries: s.queue.memory.Fetch(selection.Limit)}, nil
 }
 
 func (s memorySource) settle(ctx context.Context, entry durability.Entry, settlement durability.Settlement, hook *durability.Entry) (bool, error) {

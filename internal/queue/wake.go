@@ -55,6 +55,21 @@ func signal(c chan struct{}) {
 	}
 }
 
+func unsignal(c chan struct{}) {
+	select {
+	case <-c:
+	default:
+	}
+}
+
+// reopen makes the worker, which may be nil, look for work now, even if its gate was closed.
+func (w *worker) reopen() {
+	if w != nil {
+		signal(w.gate.reopened)
+		signal(w.alarms.ring)
+	}
+}
+
 // wakeAfter makes the worker, which may be nil, look for work after a delay.
 func (w *worker) wakeAfter(delay time.Duration) {
 	if w != nil && delay <= alarmHorizon {
@@ -72,8 +87,8 @@ func (s *Set) WakeAfter(name string, delay time.Duration) {
 // WakeAll makes every worker look for work now.
 func (s *Set) WakeAll() {
 	for _, q := range s.queues {
-		q.stored.wakeAfter(0)
-		q.local.wakeAfter(0)
+		q.stored.reopen()
+		q.local.reopen()
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 type worker struct {
 	queue  *Queue
 	source source
-	gate   gate
+	gate   *gate
 	alarms *alarms
 	// leases is nil for a queue in memory.
 	leases *lease.Keeper[*delivery]
@@ -25,10 +25,7 @@ type worker struct {
 }
 
 func newWorker(q *Queue, from source) *worker {
-	return &worker{
-		queue: q, source: from, gate: gate{queue: q, freed: make(chan struct{}, 1)},
-		alarms: newAlarms(), idle: make(chan *delivery),
-	}
+	return &worker{queue: q, source: from, gate: newGate(q), alarms: newAlarms(), idle: make(chan *delivery)}
 }
 
 func (w *worker) work(ctx context.Context) {
@@ -38,6 +35,10 @@ func (w *worker) work(ctx context.Context) {
 		messages, bytes := w.gate.room()
 		if messages <= 0 || bytes <= 0 {
 			w.awaitRoom(ctx)
+			continue
+		}
+		if wait := w.gate.closedFor(); wait > 0 {
+			w.gate.await(ctx, wait)
 			continue
 		}
 		more, err := w.fetchAndStart(messages, bytes)
@@ -86,22 +87,23 @@ func (w *worker) fetchAndStart(messages, bytes int) (more bool, err error) {
 	}
 
 	asked := time.Now()
-	fetched, more, err := w.source.fetch(selection)
+	fetch, err := w.source.fetch(selection, w.gate.limits())
 	if w.queue.set.config.Patience.Err() != nil {
 		return true, nil // too late to start: what was leased moves on when its lease lapses
 	}
 	if err != nil {
 		return false, err
 	}
+	fetched := fetch.Deliveries
 	deliveries := make([]*delivery, len(fetched))
 	for i := range fetched {
 		deliveries[i] = &delivery{Delivery: fetched[i], worker: w}
 	}
-	w.gate.fetched(len(fetched), w.separateSuspects(deliveries))
+	w.gate.fetched(fetch, w.separateSuspects(deliveries))
 	for _, d := range deliveries {
 		w.start(d, asked)
 	}
-	return more || len(fetched) >= selection.Limit, nil
+	return fetch.More || fetch.Wait > 0 || fetch.Full || len(fetched) >= selection.Limit, nil
 }
 
 // separateSuspects lets one message at a time run among those that keep losing
@@ -157,6 +159,7 @@ func (w *worker) deliver(d *delivery) {
 		}
 		w.gate.free(&w.gate.running)
 		d.settle(decided)
+		w.gate.ended(d, decided)
 		w.release(d)
 	}()
 	if d.suspect == runningSuspect {
