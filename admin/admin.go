@@ -29,7 +29,7 @@ var (
 	ErrNoEnvelopes = errors.New("there are no queues or dead letters here")
 	// ErrNoClaims means that the store has no claims table, as while deduplication is off.
 	ErrNoClaims = errors.New("there are no keys here")
-	// ErrNotFound means that the claim, dead letter, instance or handler is not there, or no longer.
+	// ErrNotFound means that the claim, dead letter, queue, instance or handler is not there, or no longer.
 	ErrNotFound = errors.New("not found")
 )
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/gulobus/gulo/bench/internal/measure"
 	"github.com/gulobus/gulo/bench/internal/systems"
+	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/durability/postgres"
 )
 
@@ -62,6 +63,14 @@ func scenarios(o options) []scenario {
 			{"river", "tuned", measure.Deliveries(systems.River{Workers: 2000, Cooldown: 2 * time.Millisecond, Poll: 20 * time.Millisecond, Analyze: true, Orders: true}.Open)},
 		}},
 
+		{name: "limited", work: "queue, under a generous rate and limit, beside one with neither", extra: true, duration: 1500 * time.Millisecond, systems: []system{
+			{name: "gulo", measure: measure.Deliveries(systems.GuloQueue{Rate: bus.Rate{Count: 1_000_000, Per: time.Second}, GlobalConcurrency: 1000}.Open)},
+			{name: "gulo-unlimited", measure: measure.Deliveries(queue)},
+		}},
+		{name: "batch", work: "queue-tx with one statement for a batch, beside a transaction for each message", extra: true, duration: 1500 * time.Millisecond, systems: []system{
+			{name: "gulo", measure: measure.Deliveries(systems.GuloBatches)},
+			{name: "gulo-tx", measure: measure.Deliveries(systems.GuloSealedQueue(systems.WithTx))},
+		}},
 		{name: "hot-row", work: "deferred, and every call updates one row, beside the same on Tx", extra: true, duration: 1500 * time.Millisecond, systems: contenders(1)},
 		{name: "crossed", work: "the same with two rows, in either order", extra: true, duration: 1500 * time.Millisecond, systems: contenders(2)},
 		{name: "growth", work: "claim, on a full table and an empty one", extra: true, duration: 5 * time.Second, systems: []system{

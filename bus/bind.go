@@ -115,6 +115,9 @@ func (b binder) bindHandler(definition handler.Definition, keyedBy *binding) *bi
 	if definition.Shape == handler.Unary {
 		b.assignQueue(h, cmp.Or(definition.Queue, defaultQueue))
 	}
+	if definition.Batch != nil {
+		b.bindBatch(h)
+	}
 	if definition.OnDead != nil {
 		b.bindHook(h)
 	}

@@ -100,10 +100,16 @@ func (b *Bus) declare(what string, add func(*declarations)) {
 // Manifest lists every handler, route, RPC and subject, with its policy and its
 // guarantee. It is empty until the bus has started. Do not change its slices.
 func (b *Bus) Manifest() manifest.Manifest {
-	if m := b.manifest.Load(); m != nil {
-		return *m
+	fixed := b.manifest.Load()
+	if fixed == nil {
+		return manifest.Manifest{}
 	}
-	return manifest.Manifest{}
+	m := *fixed
+	m.Queues = []manifest.Queue{}
+	for _, q := range b.queues.Sorted() {
+		m.Queues = append(m.Queues, q.Describe())
+	}
+	return m
 }
 
 // Engine returns the bus's claim engine, for guarding a router or a gRPC server

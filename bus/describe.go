@@ -9,10 +9,10 @@ import (
 	"github.com/gulobus/gulo/manifest"
 )
 
-// describe returns the manifest of a bus that has passed its checks. served is its transports' part.
+// describe returns the manifest of a bus that has passed its checks, but for its queues, which change. served is its transports' part.
 func describe(b *Bus, served []manifest.Operation) *manifest.Manifest {
 	m := &manifest.Manifest{
-		Operations: append([]manifest.Operation{}, served...), Queues: []manifest.Queue{}, Schedules: []manifest.Schedule{},
+		Operations: append([]manifest.Operation{}, served...), Schedules: []manifest.Schedule{},
 		Retired: slices.Sorted(maps.Keys(b.routes.retired)),
 	}
 	for _, h := range b.routes.byOperation {
@@ -26,9 +26,6 @@ func describe(b *Bus, served []manifest.Operation) *manifest.Manifest {
 	slices.SortFunc(m.Operations, func(x, y manifest.Operation) int {
 		return cmp.Or(cmp.Compare(x.Name, y.Name), cmp.Compare(x.Kind, y.Kind), cmp.Compare(x.Handler, y.Handler))
 	})
-	for _, q := range b.queues.Sorted() {
-		m.Queues = append(m.Queues, q.Describe())
-	}
 	for _, r := range b.schedules {
 		m.Schedules = append(m.Schedules, manifest.Schedule{Name: r.Name, Cron: r.Cron, TimeZone: r.Location.String(), Message: r.messageName})
 	}
@@ -41,6 +38,9 @@ func (h *binding) describe(claimsInStore bool) manifest.Operation {
 	operation := port.Describe(manifest.KindHandler, h.Operation, h.Handler.Guard.Rules(), transactional && claimsInStore)
 	operation.Message, operation.Subscriber = h.MessageName, h.definition.Subscriber
 	operation.Transactional, operation.UpgradesTo = transactional, h.upgradesTo
+	if batch := h.definition.Batch; batch != nil {
+		operation.BatchSize = batch.Size
+	}
 	if h.Queue != nil && !h.IsHook { // without a queue, other instances send it nothing
 		operation.Queue = h.Queue.Name
 	}

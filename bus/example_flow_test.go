@@ -78,3 +78,53 @@ func ExampleRate() {
 	fmt.Println(<-shipped, "at", b.Manifest().Queues[0].Rate)
 	// Output: order-1 at {100 1s}
 }
+
+func ExampleBreaker() {
+	// snippet:start breaker
+	options := bus.Options{Queues: map[string]bus.QueueOptions{"partner": {
+		Breaker: bus.Breaker{Failures: 10, Pause: 30 * time.Second},
+	}}}
+	// snippet:end
+	b, stop := startOnSQLite(options, handlers.Command(func(context.Context, Ship) error { return nil }, handlers.Queue("partner")))
+	defer stop()
+	fmt.Println("open:", b.Manifest().Queues[0].Breaker.Open)
+	// Output: open: false
+}
+
+type Reindex struct{ Product, Title string }
+
+func (Reindex) MessageName() string { return "search.reindex" }
+
+func ExampleDebounce() {
+	ctx, indexed := context.Background(), make(chan string, 3)
+	b, stop := startOnSQLite(bus.Options{}, handlers.Command(func(_ context.Context, r Reindex) error {
+		indexed <- r.Title
+		return nil
+	}))
+	defer stop()
+	// snippet:start debounce
+	for _, title := range []string{"T", "Te", "Tea"} { // one run, for "Tea"
+		check(b.Send(ctx, Reindex{Product: "42", Title: title}, bus.Debounce("product-42", 2*time.Second)))
+	}
+	// snippet:end
+	fmt.Println(<-indexed)
+	// Output: Tea
+}
+
+func Example_batch() {
+	printed := make(chan int)
+	printLabels := func(_ context.Context, parcels []Ship) error {
+		printed <- len(parcels)
+		return nil
+	}
+	// snippet:start batch
+	handler := handlers.Batch(printLabels, 3, time.Minute) // func(ctx, []Ship) error
+	// snippet:end
+	b, stop := startOnSQLite(bus.Options{}, handler)
+	defer stop()
+	for _, order := range []string{"order-1", "order-2", "order-3"} {
+		check(b.Send(context.Background(), Ship{Order: order}))
+	}
+	fmt.Println(<-printed, "labels")
+	// Output: 3 labels
+}

@@ -113,6 +113,33 @@ func TestGlobalConcurrencyHoldsAcrossInstances(t *testing.T) {
 	})
 }
 
+// forgetfulDecorator has its store's optional interfaces.
+type forgetfulDecorator struct{ forgetful }
+
+func (f forgetfulDecorator) Unwrap() durability.Store { return f.Store }
+
+func TestTheSlotsOfAFrozenInstanceComeBack(t *testing.T) {
+	onEachStore(t, func(t *testing.T, db *database) {
+		limited, g := defaultQueue(bus.QueueOptions{GlobalConcurrency: 4, Concurrency: 4, MaxCrashes: 1000}), newGate(t)
+		frozen := db.frozen()
+		frozen.Store, frozen.Queues = forgetfulDecorator{forgetful{db.open()}}, limited.Queues
+		write := func(ctx context.Context, j job) error { return db.write(ctx, j.Name) }
+		db.sendJobs(db.instanceWith(frozen, handlers.Command(func(ctx context.Context, j job) error {
+			g.pass()
+			return write(context.WithoutCancel(ctx), j)
+		}, handlers.Transactional())), 20)
+		for range 4 {
+			receive(t, g.entered)
+		}
+		for range 2 {
+			db.instanceWith(limited, handlers.Command(write, handlers.Transactional()))
+		}
+		db.awaitNo("envelopes")
+		g.open()
+		assert.Len(t, db.effects(), 20)
+	})
+}
+
 func TestAnAdoptedQueueKeepsItsLimits(t *testing.T) {
 	onEachStore(t, func(t *testing.T, db *database) {
 		grace := durability.Options{HandlerGrace: time.Second}
@@ -181,6 +208,8 @@ func TestBadLimitsAreRefusedByName(t *testing.T) {
 		{store, bus.QueueOptions{Rate: bus.Rate{Count: -1, Per: time.Second}}, "a Rate of -1 per 1s"},
 		{store, bus.QueueOptions{Rate: bus.Rate{Count: 5}}, "a Rate of 5 per 0s"},
 		{store, bus.QueueOptions{Rate: bus.Rate{Per: time.Second}}, "a Rate of 0 per 1s"},
+		{nil, bus.QueueOptions{Breaker: bus.Breaker{Failures: 3}}, "a Breaker of 3 failures and a pause of 0s"},
+		{nil, bus.QueueOptions{Breaker: bus.Breaker{Failures: -1, Pause: time.Second}}, "a Breaker of -1 failures"},
 		{store, bus.QueueOptions{GlobalConcurrency: -1}, "negative GlobalConcurrency"},
 		{store, bus.QueueOptions{Rate: rate, InMemory: true}, "InMemory, where a Rate"},
 		{nil, bus.QueueOptions{GlobalConcurrency: 1}, "its GlobalConcurrency needs a store"},
@@ -194,14 +223,16 @@ func TestBadLimitsAreRefusedByName(t *testing.T) {
 
 func (db *database) through(tx *sql.Tx) bus.SendOption {
 	if db.isPostgres() {
-		return bus.Through(db.server.SQLOutbox(tx))
+		return bus.Through(db.openPostgres(db.url).SQLOutbox(tx))
 	}
-	return bus.Through(db.file.Outbox(tx))
+	return bus.Through(db.openSQLite().Outbox(tx))
 }
 
 // openAtFormat1 returns a store that finds only the first release's version of its tables, and may not migrate them.
 func (db *database) openAtFormat1() durability.Store {
-	require.NoError(db.t, db.open().PrepareEnvelopes(db.t.Context()))
+	migrating := db.open()
+	require.NoError(db.t, migrating.PrepareEnvelopes(db.t.Context()))
+	require.NoError(db.t, migrating.PrepareClaims(db.t.Context()))
 	db.exec(`DELETE FROM ` + db.table("envelopes_migrations"))
 	if db.isPostgres() {
 		store, err := postgres.Open(postgres.Options{URL: db.url, Schema: db.schema, DisableMigrations: true})

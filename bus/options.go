@@ -54,7 +54,7 @@ type Options struct {
 
 // QueueOptions configures one queue. The zero value is a stored queue with the defaults below.
 type QueueOptions struct {
-	// Concurrency is how many of its messages one instance handles at once. The default is 100.
+	// Concurrency is how many of its messages one instance handles at once. A batch counts as one. The default is 100.
 	Concurrency int
 	// HandlerTimeout cancels the context of a handler that has no handlers.Timeout. The default is 1 minute.
 	HandlerTimeout time.Duration
@@ -73,6 +73,8 @@ type QueueOptions struct {
 	// once. The slots of an instance that died come back when its leases lapse. The
 	// default is no limit. Start-up fails unless the queue is stored.
 	GlobalConcurrency int
+	// Breaker stops the queue on an instance while its handlers keep failing. The default is none.
+	Breaker Breaker
 
 	// InMemory keeps sent messages in this process even where there is a store.
 	// They are drained on Stop, and lost in a crash.

@@ -36,14 +36,12 @@ func (p busPort) RouteInvoke(msg reflect.Type, call func(context.Context, messag
 	p.bus.declare("a route", func(d *declarations) { d.remotes = append(d.remotes, declaredRemote{msg, call}) })
 }
 
-func (p busPort) Engine() *dedup.Engine                  { return p.bus.Engine() }
-func (p busPort) Observer() *observe.Observer            { return p.bus.observer }
-func (p busPort) Store() durability.Store                { return p.bus.options.Store }
-func (p busPort) Ready() bool                            { return p.bus.life.current() == phaseReady }
-func (p busPort) Drain(ctx context.Context) error        { return p.bus.drain(ctx) }
-func (p busPort) Wake()                                  { p.bus.queues.WakeAll() }
-func (p busPort) Watch(watch func(port.Event)) func()    { return p.bus.queues.Watch(watch) }
-func (p busPort) RunScheduled(ctx context.Context) error { return p.bus.queues.RunScheduled(ctx) }
+func (p busPort) Engine() *dedup.Engine           { return p.bus.Engine() }
+func (p busPort) Observer() *observe.Observer     { return p.bus.observer }
+func (p busPort) Store() durability.Store         { return p.bus.options.Store }
+func (p busPort) Ready() bool                     { return p.bus.life.current() == phaseReady }
+func (p busPort) Drain(ctx context.Context) error { return p.bus.drain(ctx) }
+func (p busPort) Queues() port.Queues             { return p.bus.queues }
 
 func (p busPort) Handles(msg reflect.Type) error {
 	route, err := p.bus.routes.of(msg)

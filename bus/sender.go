@@ -38,6 +38,7 @@ type sending struct {
 	delay    time.Duration
 	ticket   string
 	outbox   durability.Outbox
+	merge    merging
 	// occurrence, if set, makes all sendings that share it one.
 	occurrence string
 }
@@ -62,6 +63,12 @@ func (from *sender) send(ctx context.Context, msg message.Message, s *sending, o
 	}
 	observe.Inject(ctx, &s.envelope)
 
+	if s.merge != (merging{}) {
+		err = from.prepareMerge(ctx, s)
+		if err != nil {
+			return err
+		}
+	}
 	sends, err := from.address(msg, route, s)
 	if err != nil {
 		return err
@@ -100,6 +107,7 @@ func (from *sender) address(msg message.Message, route *route, s *sending) ([]wo
 	entryFor := func(queue, operation string, relay bool) durability.Entry {
 		entry := newEntry(queue, operation, s.envelope, encoded)
 		entry.At, entry.Delay, entry.Ticket = s.at, s.delay, s.ticket
+		entry.Merge = s.merge.forEntry(&entry, s.envelope.Caller.Tenant)
 		switch {
 		case s.occurrence != "":
 			addInboxKey(&entry, s.occurrence, from.options)
@@ -112,7 +120,7 @@ func (from *sender) address(msg message.Message, route *route, s *sending) ([]wo
 	for _, to := range local {
 		entry := entryFor(to.Queue.Name, to.Operation, to.Relay != nil)
 		// Some of a group's messages may have to be stored, and only one place can keep their order.
-		mustBeStored := from.options.Store != nil && (entry.InboxKey != nil || s.outbox != nil || entry.Group != "")
+		mustBeStored := from.options.Store != nil && (entry.InboxKey != nil || s.outbox != nil || entry.Group != "" || entry.Merge != nil)
 		sends = append(sends, work.Send{Envelope: &s.envelope, Entry: entry, InMemory: to.Queue.InMemory() && !mustBeStored})
 	}
 	if s.publish {

@@ -59,6 +59,7 @@ func (b *Bus) open(ctx context.Context) error {
 	}
 	b.routes.instances.Store(instances)
 	warnAtStart(b)
+	encoded, _ := json.Marshal(b.Manifest()) // strings and numbers always encode
 
 	b.life.moveTo(phaseOpening)
 	b.life.upkeep.Go(instances.Run)
@@ -68,7 +69,6 @@ func (b *Bus) open(ctx context.Context) error {
 	}
 	if store != nil {
 		b.life.upkeep.Go(b.sweepEnvelopes)
-		encoded, _ := json.Marshal(b.Manifest()) // strings and numbers always encode
 		if err := store.SaveManifest(ctx, encoded); err != nil {
 			b.observer.Log.Warn("the manifest could not be stored for the console", "error", err)
 		}

@@ -108,7 +108,10 @@ func converter(chain []handler.Definition, to reflect.Type) conversion {
 // claims are those of the build that handled that message itself.
 func (b binder) bindUpgraded(old reflect.Type, to *binding, upgrade conversion) {
 	definition := to.definition
-	definition.Message = old
+	definition.Message, definition.Batch = old, nil // a batch handler gets each older message alone
+	if hook := definition.OnDead; hook != nil && hook.Message == to.definition.Message {
+		definition.OnDead = &handler.DeadHook{Message: old, Handle: upgrading(hook.Handle, upgrade)}
+	}
 	definition.Authorizers = []handler.Authorizer{{Message: old, Allow: admitUpgraded(to.definition.Authorizers, upgrade)}}
 	var keyedBy *binding
 	if definition.Policy.Rules().KeyFromMessage {
@@ -119,13 +122,9 @@ func (b binder) bindUpgraded(old reflect.Type, to *binding, upgrade conversion) 
 		return
 	}
 	h.upgradesTo = to.Operation
-	handle := h.Handler.Handle // with its middleware, which sees the newer message
-	h.Handler.Handle = func(ctx context.Context, msg message.Message) (any, error) {
-		upgraded, err := upgrade(msg)
-		if err != nil {
-			return nil, err
-		}
-		return handle(ctx, upgraded)
+	h.Handler.Handle = upgrading(h.Handler.Handle, upgrade) // around its middleware, which sees the newer message
+	if to.Handler.Transactional {
+		h.Handler.ImplyTransaction()
 	}
 	if keyedBy == nil {
 		return
@@ -139,6 +138,16 @@ func (b binder) bindUpgraded(old reflect.Type, to *binding, upgrade conversion) 
 		call.Fingerprint = func() ([32]byte, error) { return hash(original) }
 		call.Message, _ = upgrade(original) // its admission has shown that it converts
 		return call
+	}
+}
+
+func upgrading(handle handler.Func, upgrade conversion) handler.Func {
+	return func(ctx context.Context, msg message.Message) (any, error) {
+		upgraded, err := upgrade(msg)
+		if err != nil {
+			return nil, err
+		}
+		return handle(ctx, upgraded)
 	}
 }
 

@@ -44,3 +44,21 @@ type LimitedFetch struct {
 	// Full says that no further lease is allowed until one ends.
 	Full bool
 }
+
+// QueuePauser is a [Registry] that keeps which queues an operator has paused.
+type QueuePauser interface {
+	// SetQueuePaused adds a queue to [Roster.Paused] or removes it, and raises the revision.
+	SetQueuePaused(ctx context.Context, queue string, paused bool) error
+}
+
+// BatchSealer is a [Store] whose commits heed [Seal.MoreDeliveries]. handlers.Batch needs it.
+type BatchSealer interface {
+	// SealsBatches only marks the store.
+	SealsBatches()
+}
+
+// TimeAdvancer is a [Store] that a test can age, as bustest's Advance does. Never use it in production.
+type TimeAdvancer interface {
+	// AdvanceTime acts as if that much time had passed for delays, rates, merges, the inbox and the windows of finished claims. Leases stay as they are.
+	AdvanceTime(ctx context.Context, by time.Duration) error
+}

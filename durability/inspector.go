@@ -54,6 +54,8 @@ type QueueStats struct {
 	Dead int `json:"dead"`
 	// OldestAge is how long the oldest ready entry has been due.
 	OldestAge time.Duration `json:"oldest_age_ns"`
+	// Paused says that an operator has paused the queue. Package admin sets it, and a store need not.
+	Paused bool `json:"paused,omitempty"`
 }
 
 // DeadLetter is an entry that will not be handled unless it is replayed. It never

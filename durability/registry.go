@@ -63,4 +63,6 @@ type Roster struct {
 	Instances []Instance
 	// Forgotten says when an operator forgot each operation. Only an instance seen since then counts as having it.
 	Forgotten map[string]time.Time
+	// Paused names the queues that a [QueuePauser] has paused, sorted.
+	Paused []string
 }

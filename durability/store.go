@@ -98,6 +98,8 @@ type Entry struct {
 
 	// Failure, if set, stores the entry as a dead letter instead.
 	Failure *Failure
+	// Merge is set only for a store that is a [Merger].
+	Merge *Merge
 }
 
 // Receipt is a worker's hold on an entry. It comes with a [Delivery], and is needed to
@@ -186,6 +188,8 @@ type Seal struct {
 	Entries []Entry
 	// Delivery, if set, is the handled entry, which is deleted.
 	Delivery *Receipt
+	// MoreDeliveries are the rest of a batch, which are deleted too. Only a [BatchSealer] gets any.
+	MoreDeliveries []Receipt
 	// Claims each settle a claim that was taken before the transaction began.
 	Claims []dedup.Change
 	// NestedClaims each settle a claim that may have been taken since, which a

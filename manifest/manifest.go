@@ -54,6 +54,8 @@ type Operation struct {
 	UpgradesTo string `json:"upgrades_to,omitempty"`
 	// Queue is where a handler's sent and published messages wait.
 	Queue string `json:"queue,omitempty"`
+	// BatchSize is the most messages that a handler takes at once, and 0 unless it is a handlers.Batch.
+	BatchSize int `json:"batch_size,omitempty"`
 	// Transactional says that a handler has a transaction.
 	Transactional bool `json:"transactional,omitempty"`
 	// Policy is the operation's own policy, or else its handler's. It is nil if neither has one.
@@ -111,6 +113,16 @@ type Queue struct {
 	// Rate and GlobalConcurrency are the limits across instances, and zero where there is none.
 	Rate              Rate `json:"rate,omitzero"`
 	GlobalConcurrency int  `json:"global_concurrency,omitempty"`
+	// Breaker is zero where there is none.
+	Breaker Breaker `json:"breaker,omitzero"`
+}
+
+// Breaker is how many failures in a row stop a queue on one instance, and for how long.
+type Breaker struct {
+	Failures int      `json:"failures"`
+	Pause    Duration `json:"pause"`
+	// Open is set only in a manifest that comes straight from a bus, since each instance has its own breaker.
+	Open bool `json:"open,omitempty"`
 }
 
 // Rate is how many messages a queue may start in a span of time.

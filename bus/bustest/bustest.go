@@ -18,7 +18,11 @@ import (
 	"github.com/gulobus/gulo/internal/port"
 )
 
-const patience = 30 * time.Second
+const (
+	patience = 30 * time.Second
+	// immediateRetry is the pause after a failure that no rule of the test's matches.
+	immediateRetry = time.Millisecond
+)
 
 // Bus is a started bus, which stops when the test ends. Give its Bus field to bus.Invoke.
 type Bus struct {
@@ -27,6 +31,7 @@ type Bus struct {
 	Store *sqlite.Store
 
 	t       testing.TB
+	queues  port.Queues
 	watched *watchedStore
 	// events counts what the bus has told.
 	events atomic.Int64
@@ -37,8 +42,8 @@ type Bus struct {
 // tables and attach transports. Deduplication is on, every queue is stored and
 // worked, the log goes to the test's output, and a failure that no rule matches is retried without a pause.
 //
-// Handlers that call postgres.Tx need options.Store. No other bus may use that
-// store's schema meanwhile, and closing it is left to the test.
+// Handlers that call postgres.Tx need options.Store, which [Postgres] gives. No
+// other bus may use that store's schema meanwhile, and the bus does not close it.
 func New(t testing.TB, options bus.Options, setup func(*Bus) handlers.Set) *Bus {
 	t.Helper()
 	b := &Bus{t: t}
@@ -47,13 +52,13 @@ func New(t testing.TB, options bus.Options, setup func(*Bus) handlers.Set) *Bus 
 		if b.Store, err = sqlite.Open(sqlite.Options{Path: filepath.Join(t.TempDir(), "bus.db")}); err != nil {
 			t.Fatal(err)
 		}
-		b.atCleanup(b.Store.Close)
+		atCleanup(t, b.Store.Close)
 		options.Store = b.Store
 	}
 	b.watched = &watchedStore{Store: options.Store, changed: make(chan struct{}, 1)}
 	options.Store = b.watched
 	options.Durability.EnableMessageDeduplication = true
-	options.Retry = append(slices.Clone(options.Retry), handlers.RetryRule{Delay: time.Millisecond, MaxDelay: time.Millisecond})
+	options.Retry = append(slices.Clone(options.Retry), handlers.RetryRule{Delay: immediateRetry, MaxDelay: immediateRetry})
 	options.Queues = maps.Clone(options.Queues)
 	for name, queue := range options.Queues {
 		queue.InMemory, queue.SendOnly = false, false
@@ -63,8 +68,9 @@ func New(t testing.TB, options bus.Options, setup func(*Bus) handlers.Set) *Bus 
 		options.Telemetry.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
 	}
 	b.Bus = bus.New(options)
-	port.Of(b.Bus).Watch(b.hear)
-	b.atCleanup(b.Stop)
+	b.queues = port.Of(b.Bus).Queues()
+	b.queues.Watch(b.hear)
+	atCleanup(t, b.Stop)
 
 	b.Register(setup(b)...)
 	if err := b.Start(t.Context()); err != nil {
@@ -73,12 +79,12 @@ func New(t testing.TB, options bus.Options, setup func(*Bus) handlers.Set) *Bus 
 	return b
 }
 
-func (b *Bus) atCleanup(stop func(context.Context) error) {
-	b.t.Cleanup(func() {
+func atCleanup(t testing.TB, stop func(context.Context) error) {
+	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
 		if err := stop(ctx); err != nil {
-			b.t.Error(err)
+			t.Error(err)
 		}
 	})
 }

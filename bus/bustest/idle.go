@@ -1,97 +1,87 @@
 package bustest
 
 import (
-	"context"
-	"sync"
-	"sync/atomic"
+	"math"
 	"time"
-
-	"github.com/gulobus/gulo/durability"
-	"github.com/gulobus/gulo/internal/ability"
-	"github.com/gulobus/gulo/internal/port"
 )
 
-// watchedStore sees every delivery start, also of messages that a broker or the test's own transaction stored.
-type watchedStore struct {
-	durability.Store
-	// inHand counts the deliveries that were fetched, and whose end has not been told.
-	inHand atomic.Int64
-	// fetches numbers them as they begin, and foundEmpty has each queue's last that found nothing.
-	fetches    atomic.Int64
-	foundEmpty sync.Map
-	changed    chan struct{}
-}
+// never is the wait for the next message when there is none.
+const never = time.Duration(math.MaxInt64 / 2)
 
-// Unwrap lets the bus find the store's other abilities.
-func (s *watchedStore) Unwrap() durability.Store { return s.Store }
+// batchPatience is how long nothing must happen before batches stop waiting for more messages.
+const batchPatience = 50 * time.Millisecond
 
-func (s *watchedStore) Fetch(ctx context.Context, queue string, limit int, lease time.Duration) ([]durability.Delivery, error) {
-	number := s.fetches.Add(1)
-	fetched, err := s.Store.Fetch(ctx, queue, limit, lease)
-	s.noteFetch(queue, number, len(fetched), err)
-	return fetched, err
-}
-
-// FetchSelected keeps the bus from fetching unseen, behind Unwrap.
-func (s *watchedStore) FetchSelected(ctx context.Context, selection durability.Selection) ([]durability.Delivery, bool, error) {
-	selective, ok := ability.FindReplacement[durability.SelectiveFetcher](s.Store)
-	if !ok {
-		fetched, err := s.Fetch(ctx, selection.Queue, selection.Limit, selection.Lease)
-		return fetched, false, err
-	}
-	number := s.fetches.Add(1)
-	fetched, more, err := selective.FetchSelected(ctx, selection)
-	s.noteFetch(selection.Queue, number, len(fetched), err)
-	return fetched, more, err
-}
-
-func (s *watchedStore) noteFetch(queue string, number int64, found int, err error) {
-	s.inHand.Add(int64(found))
-	if found == 0 && err == nil {
-		s.foundEmpty.Store(queue, number)
-		s.signal()
+// awaitIdle returns once nothing is in hand, or can start within the horizon. It says how long it is until something can.
+func (b *Bus) awaitIdle(horizon time.Duration) time.Duration {
+	b.t.Helper()
+	b.queues.WakeAll()
+	for giveUp, quiet := time.After(patience), new(lull); ; {
+		next, known := b.nextStart(quiet)
+		if known && next > horizon {
+			return next
+		}
+		select {
+		case <-b.watched.changed:
+		case <-time.After(batchPatience):
+			b.queues.Hurry()
+		case <-giveUp:
+			b.t.Fatalf("bustest: the bus is still busy after %s, with %d messages in hand", patience, b.watched.inHand.Load())
+		}
 	}
 }
 
-func (s *watchedStore) signal() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
-}
-
-// lull is a time in which nothing has been in hand or about to fall due. It began at these counts.
+// lull is a time in which nothing has been in hand. It began at these counts.
 type lull struct {
 	begun           bool
 	events, fetches int64
 }
 
-// idle reports whether nothing is left to do. A message that is ready may be
-// waiting behind a scheduled one of its group, which only an empty fetch proves.
-func (b *Bus) idle(since *lull) bool {
+// nextStart is not known while the bus is busy. A message that is ready may be waiting for
+// its queue's rate, or behind a scheduled one of its group, which only an empty fetch proves.
+func (b *Bus) nextStart(since *lull) (next time.Duration, known bool) {
 	b.t.Helper()
 	s, events := b.watched, b.events.Load()
-	next, err := s.ScheduledEntries(b.t.Context(), 1)
-	if err != nil {
-		b.t.Fatal(err)
-	}
-	if s.inHand.Load() > 0 || (len(next) > 0 && time.Until(next[0].At) <= horizon) {
+	if s.inHand.Load() > 0 {
 		*since = lull{}
-		return false
+		return 0, false
 	}
+	scheduled, err := s.ScheduledEntries(b.t.Context(), 1)
+	b.check(err)
 	if !since.begun || since.events != events {
 		*since = lull{true, events, s.fetches.Load()}
 	}
 	queues, err := s.QueueStats(b.t.Context())
+	b.check(err)
+
+	next = never
+	for _, queue := range queues {
+		found, _ := s.foundEmpty.Load(queue.Queue)
+		last, _ := found.(emptyFetch)
+		switch held := b.queues.HeldFor(queue.Queue); {
+		case queue.Running > 0:
+			return 0, false
+		case queue.Ready == 0:
+		case held > 0:
+			next = min(next, held)
+		case last.number <= since.fetches:
+			b.queues.WakeAll()
+			return 0, false
+		case !last.nextStart.IsZero():
+			next = min(next, time.Until(last.nextStart))
+		}
+	}
+	if len(scheduled) > 0 {
+		next = min(next, time.Until(scheduled[0].At))
+	}
+	if next <= 0 { // it fell due meanwhile, so an earlier fetch proves nothing
+		*since = lull{}
+	}
+	return next, s.inHand.Load() == 0 && b.events.Load() == events
+}
+
+func (b *Bus) check(err error) {
+	b.t.Helper()
 	if err != nil {
 		b.t.Fatal(err)
 	}
-	for _, queue := range queues {
-		last, _ := s.foundEmpty.Load(queue.Queue)
-		if number, _ := last.(int64); queue.Running > 0 || (queue.Ready > 0 && number <= since.fetches) {
-			port.Of(b.Bus).Wake()
-			return false
-		}
-	}
-	return s.inHand.Load() == 0 && b.events.Load() == events
 }

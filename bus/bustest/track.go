@@ -51,34 +51,59 @@ func Sent[M message.Message](report Report) (messages []M) {
 	return messages
 }
 
-// Track runs action, and waits until all that it caused has been handled. It
-// leaves messages that are due in more than 2 seconds for [Bus.RunScheduled]. If
-// the bus is still busy after 30 seconds, the test fails. Make one call at a time.
+// Track runs action, and waits until all that it caused has been handled. It leaves
+// messages that cannot start within 2 seconds for [Bus.Advance] or [Bus.RunScheduled].
+// If the bus is still busy after 30 seconds, the test fails. Make one call at a time.
 func (b *Bus) Track(action func(context.Context) error) Report {
 	b.t.Helper()
-	r := &recorder{}
-	b.report.Store(r)
-	defer b.report.Store(nil)
-	err := action(b.t.Context())
-	port.Of(b.Bus).Wake()
-
-	for giveUp, quiet := time.After(patience), new(lull); !b.idle(quiet); {
-		select {
-		case <-b.watched.changed:
-		case <-giveUp:
-			b.t.Fatalf("bustest: the bus is still busy after %s, with %d messages in hand", patience, b.watched.inHand.Load())
-		}
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.Err = err
-	return r.Report
+	return b.recording(func(ctx context.Context) error {
+		b.check(b.queues.Refresh(ctx))
+		err := action(ctx)
+		b.check(b.queues.Refresh(ctx))
+		b.awaitIdle(horizon)
+		return err
+	})
 }
 
 // RunScheduled makes every delayed message and retry due now, and tracks what follows.
 func (b *Bus) RunScheduled() Report {
 	b.t.Helper()
-	return b.Track(port.Of(b.Bus).RunScheduled)
+	return b.Track(b.queues.RunScheduled)
+}
+
+// Advance lets a span of time pass without sleeping, and tracks what follows. Delays,
+// retries, rates and breakers take their turns in order, so a retry that falls due
+// within the span runs too. Messages expire, and keys leave their windows.
+//
+// time.Now does not move, so give a later send a bus.Delay rather than a
+// bus.At. Nor do leases, timeouts, schedules, or the windows in a separate ClaimStore.
+func (b *Bus) Advance(span time.Duration) Report {
+	b.t.Helper()
+	if span < 0 {
+		b.t.Fatalf("bustest: time cannot go back, and Advance got %s", span)
+	}
+	return b.recording(func(ctx context.Context) error {
+		b.check(b.queues.Refresh(ctx))
+		for span > 0 {
+			step := min(b.awaitIdle(0)+time.Microsecond, span)
+			b.check(b.queues.Advance(ctx, step))
+			span -= step
+		}
+		b.awaitIdle(2 * immediateRetry)
+		return nil
+	})
+}
+
+func (b *Bus) recording(action func(context.Context) error) Report {
+	b.t.Helper()
+	r := &recorder{}
+	b.report.Store(r)
+	defer b.report.Store(nil)
+	err := action(b.t.Context())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.Err = err
+	return r.Report
 }
 
 func (b *Bus) hear(event port.Event) {
@@ -105,7 +130,7 @@ func (r *recorder) record(event port.Event) {
 	}
 	if list := ends[event.Kind]; list != nil {
 		*list = append(*list, Delivery{Handler: event.Operation, Envelope: event.Envelope, Err: event.Err})
-	} else if event.Kind != port.Canceled && !slices.ContainsFunc(r.Sent, func(e message.Envelope) bool { return e.ID == event.Envelope.ID }) {
+	} else if event.Kind != port.Canceled && event.Kind != port.Merged && !slices.ContainsFunc(r.Sent, func(e message.Envelope) bool { return e.ID == event.Envelope.ID }) {
 		r.Sent = append(r.Sent, event.Envelope)
 	}
 }

@@ -37,6 +37,7 @@ type commandLine struct {
 	Yes    bool   `short:"y" help:"Do not ask before a change."`
 
 	Status    statusCommand    `cmd:"" help:"Show each queue's depth and age, and the schedules."`
+	Queue     queueCommand     `cmd:"" help:"Pause or resume a queue."`
 	Keys      keysCommand      `cmd:"" help:"Find, release and resolve the keys that clients sent."`
 	Dead      deadCommand      `cmd:"" help:"List, replay and discard dead letters."`
 	Instances instancesCommand `cmd:"" help:"List the instances and their handlers, or forget one that is gone."`

@@ -55,6 +55,11 @@ func (s statusJSON) describe(p *page) {
 	} else {
 		p.table(rows)
 	}
+	for _, q := range s.Queues {
+		if q.Paused {
+			p.line("The queue %s is paused: see gulo queue resume.", q.Queue)
+		}
+	}
 
 	if len(s.Schedules) > 0 {
 		rows = [][]string{{"SCHEDULE", "MESSAGE", "CRON", "TIME ZONE", "NEXT"}}

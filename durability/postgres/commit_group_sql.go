@@ -90,6 +90,9 @@ func (t *groupTrip) plan() {
 		if m.Seal.Delivery != nil {
 			deliveries = append(deliveries, m.Seal.Delivery)
 		}
+		for i := range m.Seal.MoreDeliveries {
+			deliveries = append(deliveries, &m.Seal.MoreDeliveries[i])
+		}
 	}
 	if len(t.entries) > 0 {
 		template, args := enqueueStatement(t.store.storable.entries(t.entries))

@@ -14,8 +14,8 @@ import (
 // A limited fetch is still one round trip, so a process that freezes cannot keep the
 // queue's lock. Under that lock it brings the queue's row up to date, and then leases what the row allows.
 
-// limitsVersion is the version of the envelopes' part that brought queue_limits.
-const limitsVersion = 3
+// flowVersion is the version of the envelopes' part that brought limits and merges.
+const flowVersion = 3
 
 // noRate stands for the rate and the burst of a queue that has none.
 const noRate = 1e12
@@ -60,7 +60,7 @@ const readLimits = `SELECT tokens, cardinality(leases)::int8 FROM {schema}.queue
 
 // FetchLimited implements durability.LimitedFetcher. Concurrency counts only the leases that were taken under it.
 func (s *Store) FetchLimited(ctx context.Context, selection durability.Selection, limits durability.Limits) (durability.LimitedFetch, error) {
-	err := s.needMigration(ctx, durability.Envelopes, limitsVersion)
+	err := s.needMigration(ctx, durability.Envelopes, flowVersion)
 	if err != nil {
 		return durability.LimitedFetch{}, err
 	}

@@ -18,21 +18,30 @@ import (
 const entryColumns = `queue, group_key, name, handler, message_id, ticket, envelope`
 
 const (
+	dueAt = `coalesce(at, statement_timestamp() + delay * interval '1 microsecond')`
+
 	insertAsked = `
 		INSERT INTO {schema}.envelopes (` + entryColumns + `, blocked, visible_at)
-		SELECT ` + entryColumns + `, group_key <> '', coalesce(at, statement_timestamp() + delay * interval '1 microsecond')`
+		SELECT ` + entryColumns + `, group_key <> '', ` + dueAt
 
 	enqueuePlain = insertAsked + ` FROM (
 		SELECT unnest($1::text[]), unnest($2::text[]), unnest($3::text[]), unnest($4::text[]), unnest($5::text[]), unnest($6::text[]),
 			unnest($7::bytea[]), unnest($8::timestamptz[]), unnest($9::int8[])
 	) AS asked (` + entryColumns + `, at, delay)`
 
-	// enqueueAny also takes inbox keys and dead letters.
-	enqueueAny = `
+	insertFresh = insertAsked + ` FROM fresh WHERE attempts < 0 ORDER BY position`
+)
+
+// enqueueAny also takes inbox keys and dead letters.
+var enqueueAny = sortAsked(``, ``) + insertFresh
+
+// sortAsked begins a statement. It stores the inbox keys and the dead letters, and leaves the entries that are no repeats in fresh.
+func sortAsked(moreArrays, moreColumns string) string {
+	return `
 		WITH asked AS (
 			SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bytea[], $8::timestamptz[], $9::int8[],
-				$10::bytea[], $11::int8[], $12::text[], $13::text[], $14::int8[])
-			WITH ORDINALITY AS asked (` + entryColumns + `, at, delay, inbox_key, retention, reason, error, attempts, position)
+				$10::bytea[], $11::int8[], $12::text[], $13::text[], $14::int8[]` + moreArrays + `)
+			WITH ORDINALITY AS asked (` + entryColumns + `, at, delay, inbox_key, retention, reason, error, attempts` + moreColumns + `, position)
 		), remembered AS (
 			INSERT INTO {schema}.inbox AS known (inbox_key, expires_at)
 			SELECT inbox_key, statement_timestamp() + retention * interval '1 microsecond'
@@ -44,15 +53,15 @@ const (
 		), dead AS (
 			INSERT INTO {schema}.dead_letters (` + entryColumns + `, reason, error, attempts)
 			SELECT ` + entryColumns + `, reason, error, attempts FROM fresh WHERE attempts >= 0 ORDER BY position
-		)` + insertAsked + ` FROM fresh WHERE attempts < 0 ORDER BY position`
-)
+		)`
+}
 
 var enqueueInBulk = forRows(enqueuePlain)
 
 type entry = durability.Entry
 
 func allPlain(entries []entry) bool {
-	return !slices.ContainsFunc(entries, func(e entry) bool { return len(e.InboxKey) > 0 || e.Failure != nil })
+	return !slices.ContainsFunc(entries, func(e entry) bool { return len(e.InboxKey) > 0 || e.Failure != nil || e.Merge != nil })
 }
 
 // enqueueStatement returns the one statement that stores entries.
@@ -81,13 +90,17 @@ func enqueueStatement(entries []entry) (template string, args []any) {
 		}
 		return *e.Failure
 	})
-	return enqueueAny, append(args,
+	args = append(args,
 		column(entries, func(e *entry) []byte { return e.InboxKey }),
 		column(entries, func(e *entry) int64 { return e.InboxRetention.Microseconds() }),
 		column(failures, func(f *durability.Failure) string { return f.Reason }),
 		column(failures, func(f *durability.Failure) string { return f.Error }),
 		column(failures, func(f *durability.Failure) int64 { return int64(f.Attempts) }),
 	)
+	if anyMerges(entries) {
+		return enqueueMerging, append(args, mergeColumns(entries)...)
+	}
+	return enqueueAny, args
 }
 
 // withoutRepeats keeps the first entry of each inbox key, since one statement cannot upsert a row twice.
@@ -172,6 +185,7 @@ var errNilTransaction = errors.New("the outbox was made from a nil transaction")
 var arrayTypes = map[reflect.Type]uint32{
 	reflect.TypeFor[[]string]():             pgtype.TextArrayOID,
 	reflect.TypeFor[[][]byte]():             pgtype.ByteaArrayOID,
+	reflect.TypeFor[[]bool]():               pgtype.BoolArrayOID,
 	reflect.TypeFor[[]int64]():              pgtype.Int8ArrayOID,
 	reflect.TypeFor[[]pgtype.Timestamptz](): pgtype.TimestamptzArrayOID,
 }

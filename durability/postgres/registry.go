@@ -90,6 +90,8 @@ func (s *Store) Roster(ctx context.Context) (durability.Roster, error) {
 		t.add(`
 			SELECT id, host, build, manifest_id, heartbeat_interval, started_at, seen_at, stopped
 			FROM {schema}.instances ORDER BY started_at, id COLLATE "C"`).Query(collectInto(&roster.Instances, scanInstance))
+		t.add(`SELECT queue FROM {schema}.paused_queues ORDER BY queue COLLATE "C"`).
+			Query(collectInto(&roster.Paused, func(rows pgx.Rows, queue *string) error { return rows.Scan(queue) }))
 		t.add(`SELECT operation, forgotten_at FROM {schema}.forgotten_handlers`).Query(func(rows pgx.Rows) error {
 			var (
 				operation string
@@ -148,5 +150,19 @@ func (s *Store) ForgetHandler(ctx context.Context, operation string) error {
 		t.add(`
 			INSERT INTO {schema}.forgotten_handlers (operation, forgotten_at) VALUES ($1, statement_timestamp())
 			ON CONFLICT (operation) DO UPDATE SET forgotten_at = excluded.forgotten_at`, operation)
+	})
+}
+
+var _ durability.QueuePauser = (*Store)(nil)
+
+// SetQueuePaused implements durability.QueuePauser.
+func (s *Store) SetQueuePaused(ctx context.Context, queue string, paused bool) error {
+	statement := `DELETE FROM {schema}.paused_queues WHERE queue = $1`
+	if paused {
+		statement = `INSERT INTO {schema}.paused_queues VALUES ($1) ON CONFLICT DO NOTHING`
+	}
+	return s.inRegistry(ctx, func(t *roundTrip) {
+		t.add(raiseRevision)
+		t.add(statement, queue)
 	})
 }

@@ -14,6 +14,7 @@ import (
 const (
 	sealClaim    = `SELECT {schema}.seal_claim($1, $2, $3, $4)`
 	sealEnvelope = `SELECT {schema}.seal_envelope($1, $2)`
+	sealBatch    = `SELECT count({schema}.seal_envelope(sequence, token)) FROM unnest($1::int8[], $2::int8[]) AS asked (sequence, token)`
 
 	claimIsVisible = `SELECT EXISTS (SELECT FROM {schema}.claims WHERE slot = $1 AND token = $2)`
 
@@ -59,7 +60,15 @@ func (s *Store) queueFences(batch *pgx.Batch, seal durability.Seal) {
 	if d := seal.Delivery; d != nil {
 		batch.Queue(s.sql(sealEnvelope), d.Sequence, d.Token)
 	}
+	if more := seal.MoreDeliveries; len(more) > 0 {
+		batch.Queue(s.sql(sealBatch),
+			column(more, func(r *durability.Receipt) int64 { return r.Sequence }),
+			column(more, func(r *durability.Receipt) int64 { return r.Token }))
+	}
 }
+
+// SealsBatches implements durability.BatchSealer.
+func (*Store) SealsBatches() {}
 
 // commit sends the seal and the COMMIT together, so that the claim's row is
 // locked only while the server works, whatever becomes of this process.

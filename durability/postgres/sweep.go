@@ -6,6 +6,9 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/migration"
 )
 
 const freeClaim = `c.expires_at <= statement_timestamp() AND (c.state <> 1 OR (` + statusOfClaim + `).state >= 6)`
@@ -66,12 +69,16 @@ func (s *Store) SweepClaims(ctx context.Context, limit int) (total int, err erro
 
 // SweepEnvelopes implements durability.Store.
 func (s *Store) SweepEnvelopes(ctx context.Context, limit int) (total int, err error) {
-	for _, stale := range [...]struct{ table, condition string }{
-		{"inbox", `expires_at < statement_timestamp()`},
-		{"activity", `minute < statement_timestamp() - interval '24 hours'`},
-		{"envelope_renewals", `expires_at < statement_timestamp()`},
+	for _, stale := range [...]struct {
+		table, condition string
+		version          int
+	}{
+		{"inbox", `expires_at < statement_timestamp()`, migration.First},
+		{"activity", `minute < statement_timestamp() - interval '24 hours'`, migration.First},
+		{"envelope_renewals", `expires_at < statement_timestamp()`, migration.First},
+		{"merges", `due_at < statement_timestamp() AND (SELECT true FROM {schema}.envelopes WHERE sequence = merges.sequence) IS NULL`, flowVersion},
 	} {
-		if total >= limit {
+		if total >= limit || (stale.version > migration.First && !s.migrated(durability.Envelopes, stale.version)) {
 			break
 		}
 		deleted, err := s.change(ctx, `

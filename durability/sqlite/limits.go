@@ -10,14 +10,14 @@ import (
 	"github.com/gulobus/gulo/durability"
 )
 
-// limitsVersion is the version of the envelopes' part that brought gulo_queue_limits.
-const limitsVersion = 4
+// flowVersion is the version of the envelopes' part that brought limits and merges.
+const flowVersion = 4
 
 var _ durability.LimitedFetcher = (*Store)(nil)
 
 // FetchLimited implements durability.LimitedFetcher. It takes the write lock only if a read finds work that the limits allow.
 func (s *Store) FetchLimited(ctx context.Context, selection durability.Selection, limits durability.Limits) (durability.LimitedFetch, error) {
-	err := s.needMigration(ctx, durability.Envelopes, limitsVersion)
+	err := s.needMigration(ctx, durability.Envelopes, flowVersion)
 	if err != nil {
 		return durability.LimitedFetch{}, err
 	}

@@ -97,7 +97,10 @@ func (s session) insertEntry(ctx context.Context, e *durability.Entry, at int64)
 			SELECT 1 FROM gulo_envelopes INDEXED BY gulo_envelopes_group WHERE queue = ?1 AND group_key = ?2 AND group_key <> ''
 		))`,
 		e.Queue, e.Group, e.Name, e.Handler, e.MessageID, e.Ticket, e.Envelope, due)
-	return err
+	if err != nil || e.Merge == nil {
+		return err
+	}
+	return s.noteMerge(ctx, e.Merge, at, due)
 }
 
 func (s session) insertDeadLetter(ctx context.Context, e *durability.Entry, at int64) error {

@@ -91,6 +91,10 @@ func (s *Store) Roster(ctx context.Context) (durability.Roster, error) {
 	if err != nil {
 		return durability.Roster{}, err
 	}
+	roster.Paused, err = collect(ctx, s.reader, scanOne[string], `SELECT queue FROM gulo_paused_queues ORDER BY queue`)
+	if err != nil {
+		return durability.Roster{}, err
+	}
 	_, err = collect(ctx, s.reader, func(rows *sql.Rows, operation *string) error {
 		var at int64
 		err := rows.Scan(operation, &at)
@@ -146,6 +150,20 @@ func (s *Store) ForgetInstances(ctx context.Context, ids []string, seenBefore ti
 func (s *Store) ForgetHandler(ctx context.Context, operation string) error {
 	return s.reviseRegistry(ctx, func(w session) error {
 		_, err := w.exec(ctx, `INSERT OR REPLACE INTO gulo_forgotten_handlers (operation, forgotten_at) VALUES (?, ?)`, operation, now())
+		return err
+	})
+}
+
+var _ durability.QueuePauser = (*Store)(nil)
+
+// SetQueuePaused implements durability.QueuePauser.
+func (s *Store) SetQueuePaused(ctx context.Context, queue string, paused bool) error {
+	statement := `DELETE FROM gulo_paused_queues WHERE queue = ?`
+	if paused {
+		statement = `INSERT OR IGNORE INTO gulo_paused_queues VALUES (?)`
+	}
+	return s.reviseRegistry(ctx, func(w session) error {
+		_, err := w.exec(ctx, statement, queue)
 		return err
 	})
 }

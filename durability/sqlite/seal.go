@@ -24,11 +24,19 @@ func (s *Store) CommitSeal(ctx context.Context, seal durability.Seal) error {
 	return commitError(err, reachedCommit)
 }
 
+// SealsBatches implements durability.BatchSealer.
+func (*Store) SealsBatches() {}
+
 func (s session) seal(ctx context.Context, seal durability.Seal) error {
 	owned := true
 	var err error
 	if seal.Delivery != nil {
 		owned, err = s.deleteEntry(ctx, *seal.Delivery)
+	}
+	for _, receipt := range seal.MoreDeliveries {
+		if owned {
+			owned, err = s.deleteEntry(ctx, receipt)
+		}
 	}
 	for _, change := range slices.Concat(seal.Claims, seal.NestedClaims) {
 		if owned {

@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"database/sql"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -17,6 +18,10 @@ var flowTests = map[string]func(queueSuite){
 	"a rate leases its burst, and says how long to wait": queueSuite.rate,
 	"workers who race share the limits":                  queueSuite.limitsUnderRace,
 	"a slot comes back with each settlement":             queueSuite.slots,
+	"of the entries that wait with a key, one starts":    queueSuite.merges,
+	"a batch is sealed whole or not at all":              queueSuite.batchSeal,
+	"a pause is kept, and raises the revision":           queueSuite.pauses,
+	"time can be advanced":                               queueSuite.advance,
 	"a lapsed lease gives up its slot for good":          queueSuite.lapsedSlots,
 }
 
@@ -133,4 +138,69 @@ func (s queueSuite) lapsedSlots() {
 		lapses += d.Lapses
 	}
 	assert.Equal(s, 1, lapses)
+}
+
+func (s queueSuite) merges() {
+	merger := need[durability.Merger](s)
+	merging := func(id, key string, keepLast bool) durability.Entry {
+		e := entryOf(id)
+		e.Merge = &durability.Merge{Key: []byte(key), KeepLast: keepLast, Limit: long}
+		return e
+	}
+	starting := func(fetched []durability.Delivery) (ids []string) {
+		receipts := make([]durability.Receipt, len(fetched))
+		for i, d := range fetched {
+			receipts[i] = d.Receipt
+		}
+		for i, outcome := range must(merger.MergeWaiting(s.Context(), receipts))(s) {
+			if outcome == durability.MergeStart {
+				ids = append(ids, fetched[i].MessageID)
+			}
+		}
+		return ids
+	}
+	s.enqueue(entryOf("plain"), merging("a1", "a", false), merging("b1", "b", true), merging("a2", "a", false), merging("b2", "b", true))
+	fetched := s.fetch(long)
+	s.enqueue(merging("a3", "a", false))
+	assert.Equal(s, []string{"plain", "a1", "b2"}, starting(fetched))
+	assert.Equal(s, []string{"plain", "a1", "b2"}, starting(fetched), "after a lost answer")
+	s.fetchOnly()
+
+	s.enqueue(merging("a4", "a", false), merging("b3", "b", true))
+	assert.Equal(s, []string{"a4", "b3"}, starting(s.fetch(long)))
+	assert.True(s, s.settle(fetched[4], durability.Done, 0), "one that has started is not replaced")
+}
+
+func (s queueSuite) batchSeal() {
+	need[durability.BatchSealer](s)
+	s.enqueue(entryOf("1"), entryOf("2"), entryOf("3"))
+	fetched := s.fetch(long)
+	commit := func(last durability.Receipt) error {
+		tx := must(s.store.Begin(s.Context(), sql.LevelDefault))(s)
+		return tx.Commit(s.Context(), durability.Seal{Delivery: &fetched[0].Receipt, MoreDeliveries: []durability.Receipt{fetched[1].Receipt, last}})
+	}
+	require.ErrorIs(s, commit(durability.Receipt{Sequence: fetched[2].Sequence, Token: fetched[2].Token + 1}), durability.ErrFenced)
+	require.NoError(s, commit(fetched[2].Receipt))
+	assert.Empty(s, must(s.store.QueueStats(s.Context()))(s))
+}
+
+func (s queueSuite) pauses() {
+	pauser, registry := need[durability.QueuePauser](s), need[durability.Registry](s)
+	for _, queue := range []string{"b", "it's", "a", "a"} {
+		require.NoError(s, pauser.SetQueuePaused(s.Context(), queue, true))
+	}
+	before := must(registry.RegistryRevision(s.Context()))(s)
+	require.NoError(s, pauser.SetQueuePaused(s.Context(), "b", false))
+	roster := must(registry.Roster(s.Context()))(s)
+	assert.Equal(s, []string{"a", "it's"}, roster.Paused)
+	assert.Greater(s, roster.Revision, before)
+}
+
+func (s queueSuite) advance() {
+	advancer := need[durability.TimeAdvancer](s)
+	sooner, later := entryOf("sooner"), entryOf("later")
+	sooner.Delay, later.Delay = long, 3*long
+	s.enqueue(sooner, later)
+	require.NoError(s, advancer.AdvanceTime(s.Context(), 2*long))
+	s.fetchOnly("sooner")
 }

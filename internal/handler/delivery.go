@@ -22,3 +22,6 @@ func DeliveryFrom(ctx context.Context) *Delivery {
 	delivery, _ := ctx.Value(deliveryKey{}).(*Delivery)
 	return delivery
 }
+
+// BatchKey finds a func(i int) context.Context, which returns the context of a batch's message.
+type BatchKey struct{}

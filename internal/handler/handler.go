@@ -55,6 +55,15 @@ type Definition struct {
 	Middleware    []func(Func) Func
 	Retry         []retry.Rule
 	OnDead        *DeadHook
+	// Batch is set if Handle also takes what Batch.Collect returns.
+	Batch *Batch
+}
+
+// Batch says how many queued messages a handler takes at once, and how long the first waits for the others.
+type Batch struct {
+	Size    int
+	Wait    time.Duration
+	Collect func([]message.Message) message.Message
 }
 
 // DeadHook handles a message that the bus has given up on. It finds the error with [DeliveryFrom].

@@ -14,6 +14,8 @@ type QueueFlow struct {
 	// Rate is in starts a second. It and GlobalConcurrency are 0 where there is no limit.
 	Rate              float64
 	GlobalConcurrency int
+
+	Paused, HasBreaker, BreakerOpen bool
 }
 
 // WatchFlow calls read whenever metrics are collected, until stop is called.
@@ -29,10 +31,17 @@ func (o *Observer) WatchFlow(read func() []QueueFlow) (stop func()) {
 	}
 	rate := gauge("gulo.queue.rate_limit", "{message}/s", "How many messages a queue may start in a second, on all instances.")
 	concurrency := gauge("gulo.queue.concurrency_limit", "{message}", "How many of a queue's messages may run at once, on all instances.")
+	paused := gauge("gulo.queue.paused", "{queue}", "1 while an operator has paused a queue, and otherwise 0.")
+	breakerOpen := gauge("gulo.queue.breaker_open", "{queue}", "1 while a queue's breaker is open on this instance, and otherwise 0.")
+	level := map[bool]float64{true: 1}
 
 	registration, err := o.metrics.meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {
 		for _, flow := range read() {
 			queue := attribute.String("gulo.queue", flow.Queue)
+			observer.ObserveFloat64(paused, level[flow.Paused], metric.WithAttributes(queue))
+			if flow.HasBreaker {
+				observer.ObserveFloat64(breakerOpen, level[flow.BreakerOpen], metric.WithAttributes(queue))
+			}
 			if flow.Rate > 0 {
 				observer.ObserveFloat64(rate, flow.Rate, metric.WithAttributes(queue))
 			}
@@ -41,7 +50,7 @@ func (o *Observer) WatchFlow(read func() []QueueFlow) (stop func()) {
 			}
 		}
 		return nil
-	}, rate, concurrency)
+	}, rate, concurrency, paused, breakerOpen)
 	if problem := errors.Join(append(errs, err)...); problem != nil {
 		o.Log.Warn("queue metrics could not be registered", "error", problem)
 	}

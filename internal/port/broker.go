@@ -74,6 +74,7 @@ const (
 	Handled   EventKind = "HANDLED"
 	Refused   EventKind = "REFUSED" // a repeat, acknowledged without a run
 	Discarded EventKind = "DISCARDED"
+	Merged    EventKind = "MERGED" // another message with its Unique or Debounce name runs in its place
 	Dead      EventKind = "DEAD"
 	Canceled  EventKind = "CANCELED"
 	// Unheard is an event published with no subscriber.

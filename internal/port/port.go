@@ -4,6 +4,7 @@ package port
 import (
 	"context"
 	"reflect"
+	"time"
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
@@ -42,12 +43,25 @@ type Bus interface {
 	// for each of its handlers, and an EdgeClaim commits with the stored message.
 	Enqueuer(msg reflect.Type) (Target, error)
 
-	// RunScheduled makes every waiting message due now, in the store and in memory.
-	RunScheduled(ctx context.Context) error
-	// Wake makes every worker look for work now.
-	Wake()
+	Queues() Queues
+}
+
+// Queues is how tests watch and drive a bus's queues.
+type Queues interface {
 	// Watch tells watch what becomes of each queued message, until stop is called.
 	Watch(watch func(Event)) (stop func())
+	// WakeAll makes every worker look for work now.
+	WakeAll()
+	// Refresh learns of pauses now.
+	Refresh(ctx context.Context) error
+	// HeldFor returns how long a pause or a breaker will keep a queue waiting, which may be zero or less.
+	HeldFor(queue string) time.Duration
+	// Hurry starts the batches that are waiting to fill.
+	Hurry()
+	// RunScheduled makes every waiting message due now, in the store and in memory.
+	RunScheduled(ctx context.Context) error
+	// Advance acts as if that much time had passed.
+	Advance(ctx context.Context, by time.Duration) error
 }
 
 // Transport carries calls or messages to and from a bus, which runs its life.

@@ -9,11 +9,15 @@ import (
 type Abilities struct {
 	FollowUps durability.FollowUpSettler
 	Limits    durability.LimitedFetcher
+	Merges    durability.Merger
+	Batches   durability.BatchSealer
 }
 
 func findAbilities(store durability.Store) (found Abilities) {
 	found.FollowUps, _ = ability.Find[durability.FollowUpSettler](store)
 	found.Limits, _ = ability.Find[durability.LimitedFetcher](store)
+	found.Merges, _ = ability.Find[durability.Merger](store)
+	found.Batches, _ = ability.Find[durability.BatchSealer](store)
 	return found
 }
 

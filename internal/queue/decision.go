@@ -62,6 +62,8 @@ type decision struct {
 	reason   string
 	attempts int
 	delay    time.Duration
+	// retryable says that the failure was one for the retry rules to judge.
+	retryable bool
 }
 
 // decide depends on nothing but its argument, and on chance for the length of a pause.
@@ -134,6 +136,7 @@ func isRefusal(err error) bool {
 func spendAttempt(before int, rules []retry.Rule, err error) decision {
 	rule := retry.Match(rules, err)
 	decided := deadLetter(before+1, reasonExhausted, err)
+	decided.retryable = true
 	switch {
 	case decided.attempts < rule.Attempts:
 		decided.kind, decided.reason, decided.delay = port.Retried, observe.Reason(err), rule.Pause(decided.attempts)

@@ -32,6 +32,8 @@ type delivery struct {
 	facts    handler.Delivery
 	// started says that its handler or relay may have been called.
 	started bool
+	// trial says that it was fetched to learn whether an open breaker can close.
+	trial bool
 
 	suspect suspicion
 	// otherSuspects counts those of the same fetch that are being put back.
@@ -72,6 +74,12 @@ func (d *delivery) handle() (decided decision) {
 		return putBack(d.Attempts, d.refetchPause(), errors.New("its worker vanished, so it waits to run alone"))
 	case to == nil:
 		return d.reroute()
+	case !d.trial && q.breaker.isOpen():
+		return putBack(d.Attempts, 0, errBreakerOpen)
+	}
+	decided, starts := d.merge()
+	if !starts {
+		return decided
 	}
 
 	ctx := message.WithCaller(observe.Resume(d.ctx, &d.envelope), d.envelope.Caller)
@@ -90,7 +98,8 @@ func (d *delivery) handle() (decided decision) {
 }
 
 func (d *delivery) expired() bool {
-	return !d.envelope.ExpiresAt.IsZero() && time.Now().After(d.envelope.ExpiresAt)
+	expiresAt := d.envelope.ExpiresAt
+	return !expiresAt.IsZero() && time.Since(expiresAt)+d.worker.queue.set.skipped.since(d.envelope.SentAt) > 0
 }
 
 var errExpired = &message.Error{Code: message.DeadlineExceeded, Reason: reasonExpired, Text: "the message expired"}
@@ -140,7 +149,10 @@ func (d *delivery) runHandler(ctx context.Context, to *Recipient) decision {
 			return deadLetter(d.Attempts, ReasonMalformed, err)
 		}
 	}
-	d.run.MessageID, d.run.Timeout = d.MessageID, to.Queue.Options.HandlerTimeout
+	d.run.MessageID, d.run.Sequence, d.run.Timeout = d.MessageID, d.Sequence, to.Queue.Options.HandlerTimeout
+	if to.takesBatches() {
+		d.run.Batching = d.batching(to)
+	}
 	if d.worker.leases != nil {
 		d.run.Receipts = []durability.Receipt{d.Receipt}
 	}

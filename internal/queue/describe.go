@@ -11,7 +11,8 @@ func (q *Queue) Describe() manifest.Queue {
 	o := q.Options
 	described := manifest.Queue{
 		Name: q.Name, Durable: !q.InMemory(), GlobalConcurrency: o.GlobalConcurrency,
-		Rate: manifest.Rate{Count: o.Rate.Count, Per: manifest.Duration(o.Rate.Per)},
+		Rate:    manifest.Rate{Count: o.Rate.Count, Per: manifest.Duration(o.Rate.Per)},
+		Breaker: manifest.Breaker{Failures: o.Breaker.Failures, Pause: manifest.Duration(o.Breaker.Pause), Open: q.breaker.isOpen()},
 	}
 	if !o.SendOnly {
 		described.Concurrency = o.Concurrency
@@ -23,6 +24,7 @@ func (q *Queue) Describe() manifest.Queue {
 func optionsOf(described manifest.Queue) Options {
 	return Options{
 		Concurrency: described.Concurrency, GlobalConcurrency: described.GlobalConcurrency,
-		Rate: Rate{Count: described.Rate.Count, Per: time.Duration(described.Rate.Per)},
+		Rate:    Rate{Count: described.Rate.Count, Per: time.Duration(described.Rate.Per)},
+		Breaker: Breaker{Failures: described.Breaker.Failures, Pause: time.Duration(described.Breaker.Pause)},
 	}.withDefaults()
 }

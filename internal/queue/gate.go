@@ -49,10 +49,22 @@ func newGate(q *Queue) *gate {
 }
 
 // closedFor returns how long the worker must not fetch, whatever waits. It is zero or less if the gate is open.
-func (g *gate) closedFor() time.Duration { return time.Until(g.throttle.until) }
+func (g *gate) closedFor() time.Duration { return max(g.heldFor(), time.Until(g.throttle.until)) }
+
+// heldFor is closedFor without the store's limits. Any goroutine may call it.
+func (g *gate) heldFor() time.Duration {
+	q := g.queue
+	if q.stored != nil && g == q.stored.gate && q.set.registry.Load().Paused(q.Name) {
+		return untilReopened
+	}
+	return q.breaker.holdsFor()
+}
 
 // await waits at the closed gate.
 func (g *gate) await(ctx context.Context, wait time.Duration) {
+	if g.queue.adopted { // nothing wakes it
+		wait = min(wait, g.queue.Options.PollInterval)
+	}
 	var slotFreed chan struct{}
 	if g.throttle.forSlot {
 		slotFreed = g.settled
@@ -94,7 +106,8 @@ func (g *gate) ended(d *delivery, decided decision) {
 // room returns how many messages and bytes may be taken on. Either may be zero or less.
 func (g *gate) room() (messages, bytes int) {
 	options := g.queue.Options
-	messages = min(options.Concurrency-int(g.running.Load()), unsettledPerSlot*options.Concurrency-int(g.unsettled.Load()))
+	most := options.Concurrency + g.queue.batchRoom
+	messages = min(most-int(g.running.Load()), unsettledPerSlot*most-int(g.unsettled.Load()))
 	return messages, options.MaxBytes - int(g.bytes.Load())
 }
 

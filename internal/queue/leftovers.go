@@ -46,7 +46,7 @@ func (s *Set) tendLeftovers(ctx context.Context) {
 				adopted[name] = stop
 				workers.Go(func() { s.adopt(working, name) })
 			}
-			if instances.IsJudge() {
+			if instances.IsJudge() && !instances.Paused(name) {
 				s.judgeQueue(ctx, name)
 			}
 		}

@@ -16,7 +16,10 @@ func (s *Set) reportLevels(ctx context.Context) {
 
 func (s *Set) flows() (flows []observe.QueueFlow) {
 	for name, q := range s.queues {
-		flows = append(flows, observe.QueueFlow{Queue: name, Rate: q.Options.limits().Rate, GlobalConcurrency: q.Options.GlobalConcurrency})
+		flows = append(flows, observe.QueueFlow{
+			Queue: name, Rate: q.Options.limits().Rate, GlobalConcurrency: q.Options.GlobalConcurrency,
+			Paused: s.registry.Load().Paused(name), HasBreaker: q.breaker != nil, BreakerOpen: q.breaker.isOpen(),
+		})
 	}
 	return flows
 }

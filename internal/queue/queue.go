@@ -23,6 +23,7 @@ type Options struct {
 
 	Rate              Rate
 	GlobalConcurrency int
+	Breaker           Breaker
 }
 
 func (o Options) withDefaults() Options {
@@ -49,12 +50,18 @@ type Queue struct {
 	adopted bool
 	// stored and local work the store and the memory. Either may be nil.
 	stored, local *worker
-	// slots shares the concurrency limit where there are both.
+	// slots keeps the concurrency limit where the gate cannot: between two workers, and for batches.
 	slots chan struct{}
+	// batchRoom is how many messages beyond that limit may be in hand, to fill batches.
+	batchRoom int
+	breaker   *breaker
 }
 
 func newQueue(s *Set, name string, options Options) *Queue {
 	q := &Queue{set: s, Name: name, Options: options}
+	if options.Breaker.Failures > 0 {
+		q.breaker = &breaker{queue: q}
+	}
 	if s.config.Store != nil && !options.SendOnly {
 		q.stored = newStoreWorker(q)
 	}
@@ -98,10 +105,10 @@ func (q *Queue) WaitForRoom(ctx context.Context) error {
 // drainHorizon is how soon a message in memory must be due for a stop to wait for it.
 const drainHorizon = 2 * time.Second
 
-// Drained reports whether no message in memory is running or about to.
+// Drained reports whether no message in memory is running or about to. A stop does not wait for an open breaker.
 func (s *Set) Drained() bool {
 	for _, q := range s.queues {
-		if q.memory != nil && q.memory.BusyWithin(drainHorizon) {
+		if q.memory != nil && q.memory.BusyWithin(drainHorizon) && (!q.breaker.isOpen() || q.local.gate.unsettled.Load() > 0) {
 			return false
 		}
 	}

@@ -56,6 +56,9 @@ type Set struct {
 	selective durability.SelectiveFetcher
 	abilities Abilities
 	sends     *batch.Batcher[[]durability.Entry, struct{}]
+	merges    *batch.Batcher[durability.Receipt, durability.MergeOutcome]
+	// mergesChecked is set once the schema is known to take merges.
+	mergesChecked atomic.Bool
 	// registry holds nil where the store has none.
 	registry atomic.Pointer[registry.Registry]
 
@@ -64,6 +67,8 @@ type Set struct {
 	listening      atomic.Pointer[error]
 	activity       activity
 	watchers       watchers
+	hurry          hurry
+	skipped        skippedTime
 }
 
 // NewSet returns a set with no queues.
@@ -76,6 +81,7 @@ func NewSet(config Config) *Set {
 	s.sends = batch.New(batch.Config[[]durability.Entry, struct{}]{
 		Write: s.writeEntries, Lanes: 2, Timeout: config.Durability.StoreTimeout, Bytes: entryBytes,
 	})
+	s.merges = batch.New(batch.Config[durability.Receipt, durability.MergeOutcome]{Write: s.writeMerges, Lanes: 1, Timeout: config.Durability.StoreTimeout})
 	return s
 }
 
@@ -91,7 +97,12 @@ func (s *Set) Add(name string, options Options) *Queue {
 }
 
 // AddRecipient lets the workers deliver what is stored under its operation, on whichever queue.
-func (s *Set) AddRecipient(recipient *Recipient) { s.recipients[recipient.Operation] = recipient }
+func (s *Set) AddRecipient(recipient *Recipient) {
+	s.recipients[recipient.Operation] = recipient
+	if recipient.takesBatches() {
+		recipient.Queue.makeRoomForBatches(recipient.Handler.Batch.Size)
+	}
+}
 
 // Named returns nil for a queue that was not added.
 func (s *Set) Named(name string) *Queue { return s.queues[name] }

@@ -37,7 +37,7 @@ func (decided decision) settlement(receipt durability.Receipt) durability.Settle
 // settle records a decision, unless the handler's commit has, and tells those who watch.
 func (d *delivery) settle(decided decision) {
 	w, set := d.worker, d.worker.queue.set
-	if !d.run.Settled() {
+	if !d.run.Settled() && decided.kind != port.Merged {
 		hook := d.hookEntry(decided)
 		recorded := d.record(decided.settlement(d.Receipt), hook)
 		if !recorded {
@@ -51,12 +51,14 @@ func (d *delivery) settle(decided decision) {
 	if decided.kind == port.Retried {
 		event.Due = time.Now().Add(decided.delay)
 		w.wakeAfter(decided.delay)
-	} else if d.Group != "" {
+	} else if d.Group != "" || decided.kind == port.Merged {
 		w.wakeAfter(0)
 	}
 	d.log(decided)
 	set.config.Observer.Delivery(d.ctx, w.queue.Name, d.Handler, string(decided.kind))
-	set.activity.count(w.queue.Name, decided.kind)
+	if decided.kind != port.Merged {
+		set.activity.count(w.queue.Name, decided.kind)
+	}
 	set.watchers.tell(event)
 }
 
@@ -84,7 +86,7 @@ func (d *delivery) log(decided decision) {
 	config := d.worker.queue.set.config
 	level, what := slog.LevelInfo, ""
 	switch {
-	case decided.kind == port.Handled:
+	case decided.kind == port.Handled, decided.kind == port.Merged:
 		return
 	case decided.kind == port.Refused:
 		what = "a repeated message was acknowledged without a run"

@@ -76,6 +76,19 @@ func (w *worker) awaitWork(ctx context.Context) {
 
 // fetchAndStart reports whether more may be waiting.
 func (w *worker) fetchAndStart(messages, bytes int) (more bool, err error) {
+	trial, admitted := w.queue.breaker.admit()
+	if !admitted {
+		return true, nil
+	}
+	var deliveries []*delivery
+	if trial {
+		messages = 1
+		defer func() {
+			if len(deliveries) == 0 {
+				w.queue.breaker.endTrial(w)
+			}
+		}()
+	}
 	selection := durability.Selection{Limit: messages}
 	if w.leases != nil {
 		var open bool
@@ -95,9 +108,9 @@ func (w *worker) fetchAndStart(messages, bytes int) (more bool, err error) {
 		return false, err
 	}
 	fetched := fetch.Deliveries
-	deliveries := make([]*delivery, len(fetched))
+	deliveries = make([]*delivery, len(fetched))
 	for i := range fetched {
-		deliveries[i] = &delivery{Delivery: fetched[i], worker: w}
+		deliveries[i] = &delivery{Delivery: fetched[i], worker: w, trial: trial}
 	}
 	w.gate.fetched(fetch, w.separateSuspects(deliveries))
 	for _, d := range deliveries {
@@ -157,6 +170,10 @@ func (w *worker) deliver(d *delivery) {
 		if decided.kind == "" {
 			decided = d.abandoned()
 		}
+		decided = w.queue.breaker.review(d, decided)
+		if d.trial {
+			w.queue.breaker.endTrial(nil)
+		}
 		w.gate.free(&w.gate.running)
 		d.settle(decided)
 		w.gate.ended(d, decided)
@@ -165,7 +182,7 @@ func (w *worker) deliver(d *delivery) {
 	if d.suspect == runningSuspect {
 		d.otherSuspects.Wait() // a crash must not find them leased
 	}
-	if slots := w.queue.slots; slots != nil && d.suspect != waitingSuspect {
+	if slots := w.queue.slots; slots != nil && d.suspect != waitingSuspect && !w.queue.set.recipients[d.Handler].takesBatches() {
 		slots <- struct{}{}
 		defer func() { <-slots }()
 	}

@@ -1,6 +1,10 @@
 package registry
 
-import "github.com/gulobus/gulo/manifest"
+import (
+	"slices"
+
+	"github.com/gulobus/gulo/manifest"
+)
 
 // Queue returns a durable queue as the newest instance that has ever worked it had it, or else the zero value.
 func (r *Registry) Queue(name string) manifest.Queue {
@@ -13,4 +17,9 @@ func (r *Registry) Queue(name string) manifest.Queue {
 		}
 	}
 	return manifest.Queue{}
+}
+
+// Paused reports whether an operator has paused a queue, as of the last read.
+func (r *Registry) Paused(queue string) bool {
+	return r != nil && slices.Contains(r.knowledge.Load().snapshot.Paused, queue)
 }

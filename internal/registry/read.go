@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/gulobus/gulo/durability"
@@ -87,7 +88,11 @@ func (r *Registry) readLocked(ctx context.Context, mode readMode) (changed bool,
 		known.view = previous.view
 	}
 	r.knowledge.Store(known)
-	return previous == nil || known.view != previous.view || known.mayJudge != previous.mayJudge || known.isJudge != previous.isJudge, nil
+	return previous == nil || known.differsFrom(previous), nil
+}
+
+func (k *knowledge) differsFrom(other *knowledge) bool {
+	return k.view != other.view || k.mayJudge != other.mayJudge || k.isJudge != other.isJudge || !slices.Equal(k.snapshot.Paused, other.snapshot.Paused)
 }
 
 // longestGap is the longest pause between heartbeats that does not break them.

@@ -52,7 +52,7 @@ type Options struct {
 	// StoreTimeout bounds each use of the store. The default is 5 seconds.
 	StoreTimeout time.Duration
 	Observer     *observe.Observer
-	// Changed is called after View, MayJudge or IsJudge has changed, but never by Join. It must not block.
+	// Changed is called after View, Paused, MayJudge or IsJudge has changed, but never by Join. It must not block.
 	Changed func()
 }
 

@@ -40,8 +40,7 @@ type View struct {
 	takers    map[string][]Handler
 	standings map[string]Standing
 	// workedOn holds, for each queue that was worked within the grace, the operations that its workers had.
-	workedOn    map[string]map[string]bool
-	concurrency map[string]int
+	workedOn map[string]map[string]bool
 }
 
 // Takers returns the handlers that a delivery of the message must be stored for,
@@ -93,14 +92,6 @@ func (v *View) Stranded(queue string) []string {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.standings)), func(operation string) bool { return v.workedOn[queue][operation] })
-}
-
-// Concurrency returns the limit of the newest instance that has ever worked the durable queue, or 0.
-func (v *View) Concurrency(queue string) int {
-	if v == nil {
-		return 0
-	}
-	return v.concurrency[queue]
 }
 
 // build is the instances that share a manifest.
@@ -163,7 +154,7 @@ func newView(s Snapshot, ownManifest string, horizon time.Time) *View {
 	builds := s.builds(ownManifest, horizon)
 	v := &View{
 		takers: map[string][]Handler{}, standings: standings(builds, s.Forgotten),
-		workedOn: map[string]map[string]bool{}, concurrency: map[string]int{},
+		workedOn: map[string]map[string]bool{},
 	}
 	described := map[string]bool{}
 	for _, b := range builds {
@@ -197,7 +188,6 @@ func (v *View) addQueues(b *build) (inMemory map[string]bool) {
 		if !queue.Durable || queue.Concurrency == 0 {
 			continue
 		}
-		v.concurrency[queue.Name] = cmp.Or(v.concurrency[queue.Name], queue.Concurrency)
 		if !b.recent {
 			continue
 		}

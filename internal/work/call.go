@@ -31,10 +31,14 @@ type Call struct {
 // Delivery is what a run knows of the queued message that it handles.
 type Delivery struct {
 	MessageID string
+	// Sequence is its place in its queue.
+	Sequence int64
 	// Receipts are settled by the run's commit. A queue in memory gives none.
 	Receipts []durability.Receipt
 	// Timeout applies unless the handler has one of its own.
 	Timeout time.Duration
+	// Batching is set if the message is to be handled in a batch.
+	Batching *Batching
 
 	metOutage atomic.Bool
 	settled   bool

@@ -3,6 +3,7 @@ package work
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/errmark"
@@ -74,10 +75,10 @@ func (r *run) commitRoot(whole *part) error {
 	}
 	seal := durability.Seal{Entries: StoredEntries(done.liveSends())}
 	if delivery := r.call.Delivery; delivery != nil && len(delivery.Receipts) > 0 {
-		seal.Delivery = &delivery.Receipts[0]
+		seal.Delivery, seal.MoreDeliveries = &delivery.Receipts[0], delivery.Receipts[1:]
 	}
 
-	guarded := r.claim != nil || r.edgeClaim != nil || len(done.claims) > 0
+	guarded := r.claim != nil || r.edgeClaim != nil || len(done.claims) > 0 || slices.ContainsFunc(r.members, (*member).guarded)
 	sends, settles := len(seal.Entries) > 0, seal.Delivery != nil
 	ctx := context.WithoutCancel(r)
 	var err error

@@ -67,7 +67,7 @@ func (r *run) executeUnderClaim(ctx context.Context) error {
 	r.result.Stage = Claiming
 	call := h.ClaimFor(r.sendersKey(), r.call.Message)
 	call.Queued = r.call.Delivery != nil
-	call.Transactional = h.Transactional && r.runner.ClaimsInStore
+	call.Transactional = h.Transactional && !h.implied && r.runner.ClaimsInStore
 	answer, err := h.Guard.Do(ctx, call, func(guarded context.Context) ([]byte, error) {
 		// An Optional policy claims nothing for a call without a key.
 		if own := ambient.ClaimFrom[dedup.Change](guarded); own != ambient.ClaimFrom[dedup.Change](ctx) {
@@ -105,6 +105,9 @@ func (r *run) sendersKey() string {
 // execute runs the handler, and then commits or rolls back what it did.
 func (r *run) execute(ctx context.Context) (err error) {
 	h, observer := r.handler, r.runner.Observer
+	if r.call.Delivery != nil && r.call.Delivery.Batching != nil {
+		return r.joinBatch(ctx)
+	}
 	if outer := r.runner.runOf(ctx); outer != nil && outer.Transaction() != nil {
 		r.parent = outer
 	}

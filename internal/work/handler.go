@@ -28,6 +28,18 @@ type Handler struct {
 	tracksStart atomic.Bool
 	// usageSeen says that a run has used its transaction, or has been warned about.
 	usageSeen atomic.Bool
+	// implied says that its author did not ask for the transaction that it has.
+	implied bool
+
+	gatherer gatherer
+}
+
+// ImplyTransaction offers the handler a transaction. Leaving that unused is then no mistake to warn of.
+func (h *Handler) ImplyTransaction() {
+	if !h.Transactional {
+		h.Transactional, h.implied = true, true
+		h.usageSeen.Store(true)
+	}
 }
 
 // NewHandler wraps a definition in its own middleware, and that in the bus's, first outermost.

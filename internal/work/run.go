@@ -29,6 +29,8 @@ type run struct {
 	claim, edgeClaim claim
 	// parent is the run whose transaction this one joined.
 	parent *run
+	// members are the messages of a batch, if this run handles one.
+	members []*member
 
 	result      Result
 	storedReply []byte
@@ -63,13 +65,23 @@ func (r *run) Value(key any) any {
 		return r
 	case handler.StreamKey:
 		return r.call.Stream
+	case handler.BatchKey:
+		if r.members != nil {
+			return r.memberContext
+		}
+		return nil
 	}
 	return r.Context.Value(key)
 }
 
 func innermostRun(ctx context.Context) *run {
-	r, _ := ctx.Value(ambient.HandlingKey{}).(*run)
-	return r
+	switch handling := ctx.Value(ambient.HandlingKey{}).(type) {
+	case *run:
+		return handling
+	case memberView:
+		return handling.run
+	}
+	return nil
 }
 
 // runOf returns the run on this bus that work done in ctx belongs to. A context

@@ -63,6 +63,9 @@ func (r *run) addClaims(seal *durability.Seal, nested []completion) (sealed []cl
 	}
 	add(&seal.Claims, r.edgeClaim, func() []byte { return r.replyToStore(r.call.Edge.Encode) })
 	add(&seal.Claims, r.claim, func() []byte { return r.storedReply })
+	for _, m := range r.members {
+		add(&seal.Claims, m.run.claim, func() []byte { return m.run.storedReply })
+	}
 	for _, c := range nested {
 		// A store may free a nested claim for a moment in order to seal it, which
 		// AtMostOnce cannot risk. Nobody takes such a claim over, so it can complete afterwards.
@@ -93,7 +96,7 @@ const (
 )
 
 func (runner *Runner) timedCommit(ctx context.Context, seal durability.Seal, commit func(context.Context, durability.Seal) error) error {
-	items := len(seal.Entries) + len(seal.Claims) + len(seal.NestedClaims)
+	items := len(seal.Entries) + len(seal.Claims) + len(seal.NestedClaims) + len(seal.MoreDeliveries)
 	limit := runner.Durability.StoreTimeout + time.Duration(items)*commitTimePerItem
 	for _, entry := range seal.Entries {
 		limit += time.Duration(len(entry.Envelope)) * commitTimePerByte

@@ -94,7 +94,7 @@ func (l *load) job(number int64) job {
 	if j.guard != atMostOnce && !l.unsealed {
 		j.Fickle = dice.IntN(50) == 0
 		if dice.IntN(5) == 0 {
-			j.Sends = 2
+			j.Sends, j.Dooms = 2, dice.IntN(4) == 0
 		}
 		if dice.IntN(200) == 0 {
 			j.Padding = 100 << 10 // more than a fetch's first answer carries

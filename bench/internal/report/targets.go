@@ -44,6 +44,8 @@ var targets = []target{
 	faster("queue", 64, 5, "river"),
 	faster("queue", 64, 2, "watermill"),
 	faster("queue-tx", 64, 5, "river"),
+	faster("limited", 64, 0.8, "gulo-unlimited"),
+	faster("batch", 64, 3, "gulo-tx"),
 	faster("nats", 64, 0.4, "nats.go"),
 	faster("growth", 0, 0.7, "gulo-empty"),
 	{scenario: "sweep", figure: P99, peers: []string{"gulo-unswept"}, atMost: 2},

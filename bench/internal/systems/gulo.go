@@ -140,11 +140,11 @@ func GuloPlain(ctx context.Context, r *rig.Round) (measure.Call, error) {
 }
 
 // GuloQueue is the default durable queue on PostgreSQL.
-type GuloQueue struct{ SendOnly bool }
+type GuloQueue bus.QueueOptions
 
 // Open starts the bus.
 func (g GuloQueue) Open(ctx context.Context, r *rig.Round) (measure.Queue, error) {
-	b, err := onPostgres(ctx, r, bus.Options{Queues: map[string]bus.QueueOptions{"default": {SendOnly: g.SendOnly}}})
+	b, err := onPostgres(ctx, r, bus.Options{Queues: map[string]bus.QueueOptions{"default": bus.QueueOptions(g)}})
 	if err != nil {
 		return measure.Queue{}, err
 	}

@@ -2,6 +2,7 @@ package systems
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -57,13 +58,29 @@ func GuloSealed(write Write) measure.OpenService {
 
 // GuloSealedQueue is the default durable queue, with a transactional handler that inserts an order.
 func GuloSealedQueue(write Write) measure.OpenQueue {
+	return orderingQueue(func(r *rig.Round) handlers.Handler { return orderHandler(r, write) })
+}
+
+// GuloBatches is GuloSealedQueue with a handler that inserts up to 500 orders in one statement.
+var GuloBatches = orderingQueue(func(r *rig.Round) handlers.Handler {
+	return handlers.Batch(func(ctx context.Context, batch []echo) error {
+		notes := make([]string, len(batch))
+		for i, e := range batch {
+			r.Handle(e.Text)
+			notes[i] = e.Text
+		}
+		return WithTx(ctx, `INSERT INTO orders (note) SELECT unnest($1::text[])`, notes)
+	}, 500, 10*time.Millisecond, handlers.Transactional())
+})
+
+func orderingQueue(handler func(*rig.Round) handlers.Handler) measure.OpenQueue {
 	return func(ctx context.Context, r *rig.Round) (measure.Queue, error) {
 		b, err := onPostgres(ctx, r, bus.Options{}, createOrders)
 		if err != nil {
 			return measure.Queue{}, err
 		}
 		send := func(ctx context.Context, text string) error { return b.Send(ctx, echo{text}) }
-		return measure.Queue{Send: send, Unsettled: r.DB.Counter(countEnvelopes), Rows: orders(r)}, start(ctx, r, b, orderHandler(r, write))
+		return measure.Queue{Send: send, Unsettled: r.DB.Counter(countEnvelopes), Rows: orders(r)}, start(ctx, r, b, handler(r))
 	}
 }
 

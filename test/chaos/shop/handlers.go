@@ -7,6 +7,7 @@ import (
 	"fmt"
 	mathrand "math/rand/v2"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -59,7 +60,7 @@ func (s *shop) handlers() handlers.Set {
 		inTransaction, withGORM, deferred = s.writeOutside, s.writeOutside, s.writeOutside
 	}
 	replaying := handlers.Dedup(dedup.Idempotent(dedup.RejectChangedPayload()))
-	return append(s.handlersOfBuild(),
+	return append(slices.Concat(s.handlersOfBuild(), s.flowHandlers()),
 		taking[Replayed](s, inTransaction, s.sealed(replaying)...),
 		taking[Refused](s, inTransaction, s.sealed(handlers.Dedup(dedup.Deduplicated()))...),
 		taking[AtEdge](s, inTransaction, s.sealed(handlers.Dedup(dedup.Off()))...),
@@ -67,7 +68,6 @@ func (s *shop) handlers() handlers.Set {
 		taking[Deferring](s, deferred, s.sealed(replaying)...),
 		taking[Unrepeatable](s, s.writeOutside, handlers.Dedup(dedup.Idempotent(dedup.AtMostOnce()))),
 		handlers.Command(s.followDeferring, handlers.Transactional(), handlers.Queue(s.Build.queue())),
-		handlers.Command(following[relayed](s), handlers.Transactional()),
 	)
 }
 
@@ -126,6 +126,12 @@ func (s *shop) sendFollowUps(ctx context.Context, order Order, effect *ledger.Ef
 	}
 	for _, command := range commands {
 		err := s.bus.Send(ctx, command, options...)
+		if err != nil {
+			return err
+		}
+	}
+	if order.Dooms {
+		err := s.bus.Send(ctx, doomed(next()), append(slices.Clip(options), bus.Unique(effect.Receipt))...)
 		if err != nil {
 			return err
 		}

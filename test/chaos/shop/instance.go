@@ -141,7 +141,7 @@ func (s *shop) connect(ctx context.Context) (err error) {
 
 func (c Config) busOptions() bus.Options {
 	working := bus.QueueOptions{Concurrency: c.Workers, MaxCrashes: c.MaxCrashes}
-	queues := map[string]bus.QueueOptions{sharedQueue: working, gulonats.Queue: {MaxCrashes: c.MaxCrashes}}
+	queues := map[string]bus.QueueOptions{sharedQueue: working, limitedQueue: c.limits(), gulonats.Queue: {MaxCrashes: c.MaxCrashes}}
 	queues[c.Build.queue()] = working
 	return bus.Options{
 		Durability: durability.Options{

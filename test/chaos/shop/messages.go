@@ -13,6 +13,8 @@ type Order struct {
 	Key string `json:"key"`
 	// Sends is how many messages it sends: the first to a local queue, and the rest through NATS.
 	Sends int `json:"sends"`
+	// Dooms makes it also send a Unique message that always fails, and whose OnDead hook has the effect.
+	Dooms bool `json:"dooms"`
 	// Padding is how many bytes of bulk the first of them carries.
 	Padding int `json:"padding"`
 	// Audited says that every instance knows of the subscriber that [NewBuild] adds, so no event may miss it.
@@ -89,6 +91,7 @@ type followUp struct {
 type (
 	queued  followUp
 	relayed followUp
+	doomed  followUp
 	// announced is an event. The subscriber that [NewBuild] adds records the next number.
 	announced followUp
 	// Only [NewBuild] knows these two.
@@ -102,6 +105,7 @@ type anyFollowUp interface {
 
 func (queued) MessageName() string     { return "queued" }
 func (relayed) MessageName() string    { return "relayed" }
+func (doomed) MessageName() string     { return "doomed" }
 func (announced) MessageName() string  { return "announced" }
 func (newQueued) MessageName() string  { return "new_queued" }
 func (newRelayed) MessageName() string { return "new_relayed" }

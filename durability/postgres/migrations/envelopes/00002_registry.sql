@@ -31,3 +31,6 @@ CREATE TABLE {schema}.bookmarks (
     name     text  PRIMARY KEY,
     position bytea
 ) WITH (fillfactor = 50);
+
+-- A write here raises the revision too, which is how instances learn of it.
+CREATE TABLE {schema}.paused_queues (queue text PRIMARY KEY);

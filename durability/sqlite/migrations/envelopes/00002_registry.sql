@@ -30,3 +30,6 @@ CREATE TABLE IF NOT EXISTS gulo_bookmarks (
     name     TEXT NOT NULL PRIMARY KEY,
     position BLOB
 ) STRICT, WITHOUT ROWID;
+
+-- A write here raises the revision too, which is how instances learn of it.
+CREATE TABLE IF NOT EXISTS gulo_paused_queues (queue TEXT NOT NULL PRIMARY KEY) STRICT, WITHOUT ROWID;

@@ -1,0 +1,122 @@
+package queue
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/gulobus/gulo/internal/port"
+)
+
+// Breaker has the fields of bus.Breaker, which documents them.
+type Breaker struct {
+	Failures int
+	Pause    time.Duration
+}
+
+// untilReopened is a wait at the gate that something else will end.
+const untilReopened = time.Hour
+
+var errBreakerOpen = errors.New("the queue's breaker is open")
+
+// breaker stops a queue on this instance while its handlers keep failing. A nil breaker never opens.
+type breaker struct {
+	queue *Queue
+
+	mu       sync.Mutex
+	failures int
+	open     bool
+	// While it is open, nothing runs before nextTrial, and after that one trial at a time.
+	nextTrial time.Time
+	trying    bool
+	// lastFailed is the ID of the message of the last trial that failed.
+	lastFailed string
+}
+
+func (b *breaker) isOpen() bool {
+	if b == nil {
+		return false
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.open
+}
+
+// holdsFor returns how long nothing may be fetched, which may be zero or less.
+func (b *breaker) holdsFor() time.Duration {
+	if b == nil {
+		return 0
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case !b.open:
+		return 0
+	case b.trying:
+		return untilReopened
+	}
+	return time.Until(b.nextTrial)
+}
+
+// admit is asked just before a fetch. A trial is of one message, and endTrial must follow it.
+func (b *breaker) admit() (trial, admitted bool) {
+	if b == nil {
+		return false, true
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	trial = b.open && !b.trying && !time.Now().Before(b.nextTrial)
+	b.trying = b.trying || trial
+	return trial, trial || !b.open
+}
+
+// endTrial wakes the workers that waited for it, but for one that has just found nothing to try.
+func (b *breaker) endTrial(emptyHanded *worker) {
+	b.mu.Lock()
+	b.trying = false
+	b.mu.Unlock()
+	for _, w := range [...]*worker{b.queue.stored, b.queue.local} {
+		if w != nil && w != emptyHanded {
+			signal(w.gate.reopened)
+		}
+	}
+}
+
+// review learns from a delivery's end. While the breaker is open, a failure is taken for the outage's, and costs no attempt.
+func (b *breaker) review(d *delivery, decided decision) decision {
+	if b == nil || !d.started {
+		return decided
+	}
+	options, log := b.queue.Options.Breaker, b.queue.set.config.Observer.Log
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case decided.kind == port.Handled && (d.trial || !b.open):
+		if b.open {
+			log.Info("a queue's breaker has closed", "queue", b.queue.Name)
+		}
+		b.failures, b.open, b.lastFailed = 0, false, ""
+	case !decided.retryable:
+	case b.open:
+		// The same message twice means that no other is waiting. It may be the only one at fault, so it holds up no newcomer.
+		if d.trial && d.MessageID != b.lastFailed {
+			b.nextTrial, b.lastFailed = time.Now().Add(options.Pause), d.MessageID
+		}
+		return putBack(d.Attempts, max(decided.delay, options.Pause), decided.err)
+	default:
+		b.failures++
+		if b.failures >= options.Failures {
+			b.open, b.nextTrial = true, time.Now().Add(options.Pause)
+			log.Warn("a queue's breaker has opened", "queue", b.queue.Name, "failures", b.failures, "pause", options.Pause, "error", decided.err)
+		}
+	}
+	return decided
+}
+
+func (b *breaker) advance(by time.Duration) {
+	if b != nil {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.nextTrial = b.nextTrial.Add(-by)
+	}
+}
