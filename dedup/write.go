@@ -23,6 +23,7 @@ type batcher = batch.Batcher[Change, Answer]
 func (e *Engine) newBatcher(write func(context.Context, []Change) ([]Answer, error)) *batcher {
 	return batch.New(batch.Config[Change, Answer]{
 		Write:   write,
+		Crowd:   e.unsettled,
 		Lanes:   2,
 		Timeout: e.options.StoreTimeout,
 		Bytes:   e.weigh,

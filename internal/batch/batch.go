@@ -20,6 +20,13 @@ const (
 
 	// patience is how long a small batch holds back for a write under way, which may have stalled.
 	patience = 10 * time.Millisecond
+
+	// With no write under way, a batch still waits for one in crowdShare of a crowd, which
+	// adds that part to their mean latency, and no longer than crowdPatience.
+	crowdShare    = 6
+	crowdPatience = 2 * time.Millisecond
+	// After a wait that nobody joined, so many requests go at once.
+	hastyRequests = 100
 )
 
 // ErrTimeout means that the write did not finish within Config.Timeout.
@@ -35,6 +42,9 @@ type Config[Request, Result any] struct {
 	Timeout time.Duration
 	// Bytes, if set, weighs a request, to bound a write at 4 MiB. A heavier request is written alone.
 	Bytes func(Request) int
+	// Crowd, if set, counts the calls in progress that make such requests. When they
+	// come one by one, writes that are quick would otherwise each carry a single request.
+	Crowd func() int
 	// Unknown, if set, is called once a write has ended for each request that
 	// may have been applied without its caller learning so.
 	Unknown func(Request)
@@ -51,6 +61,8 @@ type Batcher[Request, Result any] struct {
 	lanes, writing int
 	// callers is how many requests were in hand when the last write ended.
 	callers int
+	// hasty counts down the requests that wait for no crowd.
+	hasty int
 	// spare holds the slices of finished writes, since a request can be large.
 	spare [][]Request
 }
@@ -69,6 +81,8 @@ type group[Request, Result any] struct {
 	bytes    int
 	opened   time.Time
 	stage    stage
+	// wanted is how many requests it waits for, even with every lane free.
+	wanted int
 	// left holds the stage at which each caller who gave up did so, by position.
 	left map[int]stage
 
@@ -92,7 +106,7 @@ func (b *Batcher[Request, Result]) Waiting() int { return int(b.waiting.Load()) 
 func (b *Batcher[Request, Result]) Idle() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.lanes == 0
+	return b.lanes == 0 && len(b.queue) == 0
 }
 
 // Do returns the result of request, or the error of its write, ctx or the time limit.
@@ -127,9 +141,16 @@ func (b *Batcher[Request, Result]) Do(ctx context.Context, request Request) (res
 // join returns no group, and takes a lane for the caller, if nothing else is going on.
 func (b *Batcher[Request, Result]) join(request Request) (g *group[Request, Result], position int) {
 	b.waiting.Add(1) // first, since a crowd can gather at the lock
+	wanted := 0
+	if b.config.Crowd != nil {
+		wanted = b.config.Crowd() / crowdShare
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.lanes == 0 {
+	if b.hasty > 0 {
+		b.hasty, wanted = b.hasty-1, 0
+	}
+	if b.lanes == 0 && len(b.queue) == 0 && wanted <= 1 {
 		b.waiting.Add(-1)
 		b.lanes, b.writing = 1, 1
 		return nil, 0
@@ -143,7 +164,7 @@ func (b *Batcher[Request, Result]) join(request Request) (g *group[Request, Resu
 	}
 	// A group's callers share one time limit, so it takes none who would get much less than their due.
 	if g == nil || len(g.requests) == maxRequests || g.bytes+bytes > maxBytes || time.Since(g.opened) > b.config.Timeout/10 {
-		g = b.open()
+		g = b.open(wanted)
 	}
 	position = len(g.requests)
 	g.requests = append(g.requests, request)
@@ -152,16 +173,24 @@ func (b *Batcher[Request, Result]) join(request Request) (g *group[Request, Resu
 	return g, position
 }
 
-func (b *Batcher[Request, Result]) open() *group[Request, Result] {
-	g := &group[Request, Result]{opened: time.Now(), done: make(chan struct{})}
+func (b *Batcher[Request, Result]) open(wanted int) *group[Request, Result] {
+	g := &group[Request, Result]{opened: time.Now(), wanted: wanted, done: make(chan struct{})}
 	if n := len(b.spare); n > 0 {
 		g.requests, b.spare = b.spare[n-1], b.spare[:n-1]
 	}
-	g.timer = time.AfterFunc(min(patience, b.config.Timeout), func() {
+	firstLook := patience
+	if wanted > 1 {
+		firstLook = crowdPatience
+	}
+	g.timer = time.AfterFunc(min(firstLook, b.config.Timeout), func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		switch left := b.config.Timeout - time.Since(g.opened); {
+		waited := time.Since(g.opened)
+		switch left := b.config.Timeout - waited; {
 		case g.stage == answered:
+		case left > 0 && waited < patience:
+			g.timer.Reset(min(patience-waited, left))
+			b.startLane()
 		case left > 0:
 			g.timer.Reset(left)
 			b.startLane()

@@ -18,6 +18,12 @@ func (b *Batcher[Request, Result]) take() (g *group[Request, Result], requests [
 	if b.lanes > 0 && len(b.queue) == 1 && len(g.requests) < share && time.Since(g.opened) < patience {
 		return nil, nil
 	}
+	if len(b.queue) == 1 && len(g.requests) < g.wanted && time.Since(g.opened) < crowdPatience {
+		return nil, nil
+	}
+	if len(g.requests) == 1 && g.wanted > 1 {
+		b.hasty = hastyRequests
+	}
 	b.queue = slices.Delete(b.queue, 0, 1)
 	b.waiting.Add(-int64(len(g.requests)))
 	g.stage, requests = writing, g.requests
