@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/gulobus/gulo/durability"
@@ -82,7 +83,7 @@ func (from *sender) prepareMerge(ctx context.Context, s *sending) error {
 
 func (s *sending) checkMerge() error {
 	m := s.merge
-	switch err := text.CheckName(m.name); {
+	switch err := text.CheckName(strings.TrimSpace(m.name)); {
 	case m.limited && !m.debounce:
 		return errors.New("bus.DebounceLimit needs bus.Debounce")
 	case m.unique && m.debounce:

@@ -46,12 +46,16 @@ type Options struct {
 // Store is a [dedup.Store] on Redis. It is safe for concurrent use. Get one from
 // [Open] or [Module]: the zero value is not usable.
 type Store struct {
+	*connections // a pointer, which keeps Store comparable
+	prefix       string
+}
+
+type connections struct {
 	// clients has one client, or one for each standalone server that the URL names.
 	clients []goredis.UniversalClient
 	// primary is the position in clients of the server that takes writes.
 	primary     atomic.Int32
 	ownsClients bool
-	prefix      string
 }
 
 var _ dedup.Store = (*Store)(nil)
@@ -59,7 +63,7 @@ var _ dedup.Store = (*Store)(nil)
 // Open checks options and returns a store. It does not wait for the server:
 // the bus does that when it starts, through [Store.PrepareClaims].
 func Open(options Options) (*Store, error) {
-	s := &Store{prefix: cmp.Or(options.Prefix, "gulo")}
+	s := &Store{connections: &connections{}, prefix: cmp.Or(options.Prefix, "gulo")}
 	_, ring := options.Client.(*goredis.Ring)
 	switch {
 	case (options.URL == "") == (options.Client == nil):

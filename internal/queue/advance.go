@@ -28,11 +28,11 @@ func (s *Set) Advance(ctx context.Context, by time.Duration) error {
 }
 
 // HeldFor returns how long a pause or a breaker will keep a queue's stored messages waiting, which may be zero or less.
-func (s *Set) HeldFor(name string) time.Duration {
+func (s *Set) HeldFor(name string) (wait time.Duration) {
 	if q := s.queues[name]; q != nil && q.stored != nil {
-		return q.stored.gate.heldFor()
+		wait, _ = q.stored.gate.heldFor()
 	}
-	return 0
+	return wait
 }
 
 // Hurry starts the batches that are waiting to fill.

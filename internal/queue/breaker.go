@@ -42,20 +42,17 @@ func (b *breaker) isOpen() bool {
 	return b.open
 }
 
-// holdsFor returns how long nothing may be fetched, which may be zero or less.
-func (b *breaker) holdsFor() time.Duration {
+// holdsFor returns how long it is until the next trial, which may be zero or less, and whether one is under way.
+func (b *breaker) holdsFor() (wait time.Duration, trying bool) {
 	if b == nil {
-		return 0
+		return 0, false
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch {
-	case !b.open:
-		return 0
-	case b.trying:
-		return untilReopened
+	if !b.open {
+		return 0, false
 	}
-	return time.Until(b.nextTrial)
+	return time.Until(b.nextTrial), b.trying
 }
 
 // admit is asked just before a fetch. A trial is of one message, and endTrial must follow it.

@@ -49,13 +49,19 @@ func newGate(q *Queue) *gate {
 }
 
 // closedFor returns how long the worker must not fetch, whatever waits. It is zero or less if the gate is open.
-func (g *gate) closedFor() time.Duration { return max(g.heldFor(), time.Until(g.throttle.until)) }
+func (g *gate) closedFor() time.Duration {
+	held, trying := g.heldFor()
+	if trying {
+		return untilReopened
+	}
+	return max(held, time.Until(g.throttle.until))
+}
 
-// heldFor is closedFor without the store's limits. Any goroutine may call it.
-func (g *gate) heldFor() time.Duration {
+// heldFor returns how long a pause or the breaker will last, and whether the breaker's trial is under way. Any goroutine may call it.
+func (g *gate) heldFor() (wait time.Duration, trying bool) {
 	q := g.queue
 	if q.stored != nil && g == q.stored.gate && q.set.registry.Load().Paused(q.Name) {
-		return untilReopened
+		return untilReopened, false
 	}
 	return q.breaker.holdsFor()
 }
