@@ -30,6 +30,18 @@ func ExampleSQLTx() {
 	}, handlers.Transactional(), handlers.Dedup(dedup.Deduplicated())))
 }
 
+// The row commits with the key, in one transaction with the other calls that are ready.
+func ExampleDefer() {
+	var b *bus.Bus // on a PostgreSQL store
+
+	// snippet:start defer
+	pay := func(ctx context.Context, cmd Pay) error {
+		return postgres.Defer(ctx, `INSERT INTO payments (cents) VALUES ($1)`, cmd.Cents)
+	}
+	b.Register(handlers.Command(pay, handlers.Transactional(), handlers.Dedup(dedup.Deduplicated())))
+	// snippet:end
+}
+
 // A route under httpdedup.Middleware commits its key together with its row.
 func ExampleStore_Seal() {
 	var (
