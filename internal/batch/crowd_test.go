@@ -1,0 +1,47 @@
+package batch_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/gulobus/gulo/internal/batch"
+)
+
+func (s *store) batcherAmong(crowd int) *batch.Batcher[int, int] {
+	return batch.New(batch.Config[int, int]{Lanes: 2, Timeout: timeout, Write: s.write, Crowd: func() int { return crowd }})
+}
+
+func TestRequestsThatComeOneByOneFromACrowdShareAWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &store{takes: always(0)}
+		b := s.batcherAmong(18)
+		first := ask(t, b, 1, time.Hour)
+		ask(t, b, 2, time.Hour)
+		assert.False(t, b.Idle())
+		ask(t, b, 3, time.Hour)
+
+		assert.Equal(t, outcome{-1, nil, 0}, <-first)
+		writes, _ := s.settled()
+		assert.Equal(t, [][]int{{1, 2, 3}}, writes)
+		assert.True(t, b.Idle())
+	})
+}
+
+func TestACrowdThatSendsNothingDelaysOneRequestBriefly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := (&store{takes: always(0)}).batcherAmong(1000)
+		assert.Equal(t, outcome{-1, nil, 2 * time.Millisecond}, <-ask(t, b, 1, time.Hour))
+		for range 100 {
+			assert.Equal(t, outcome{-2, nil, 0}, <-ask(t, b, 2, time.Hour))
+		}
+	})
+}
+
+func TestAFewCallersDoNotWaitForEachOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		assert.Equal(t, outcome{-1, nil, 0}, <-ask(t, (&store{takes: always(0)}).batcherAmong(11), 1, time.Hour))
+	})
+}
