@@ -82,5 +82,9 @@ func postgresBin() (string, error) {
 	}
 	initdb, err := findProgram("initdb",
 		"/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin", "/opt/homebrew/opt/postgresql*/bin", "/usr/local/opt/postgresql*/bin")
+	if err != nil {
+		return "", err
+	}
+	initdb, err = filepath.EvalSymlinks(initdb) // a link to it may have no pg_basebackup beside it
 	return filepath.Dir(initdb), err
 }

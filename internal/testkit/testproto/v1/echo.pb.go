@@ -123,7 +123,7 @@ const file_v1_echo_proto_rawDesc = "" +
 	"\fServerStream\x12\x12.gulo.test.v1.Note\x1a\x15.gulo.test.v1.Receipt0\x01\x12;\n" +
 	"\fClientStream\x12\x12.gulo.test.v1.Note\x1a\x15.gulo.test.v1.Receipt(\x01\x12;\n" +
 	"\n" +
-	"BidiStream\x12\x12.gulo.test.v1.Note\x1a\x15.gulo.test.v1.Receipt(\x010\x01B6Z4github.com/gulobus/gulo/internal/testproto/v1;testv1b\x06proto3"
+	"BidiStream\x12\x12.gulo.test.v1.Note\x1a\x15.gulo.test.v1.Receipt(\x010\x01B>Z<github.com/gulobus/gulo/internal/testkit/testproto/v1;testv1b\x06proto3"
 
 var (
 	file_v1_echo_proto_rawDescOnce sync.Once
