@@ -5,8 +5,6 @@ import (
 	"database/sql"
 	"fmt"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -55,7 +53,9 @@ type grouping struct {
 	// strictDefault lasts while the pool's default isolation level is not READ COMMITTED.
 	strictDefault spell
 	// slow holds the text of each statement that was lately too slow for a group.
-	slow sync.Map
+	slow recentTexts
+	// blocked holds the text of each that lately waited for a lock which was no group's. The second time, it counts as slow.
+	blocked recentTexts
 }
 
 func (g *grouping) init(pool *pgxpool.Config) {
@@ -64,37 +64,17 @@ func (g *grouping) init(pool *pgxpool.Config) {
 	g.seats = make(chan struct{}, max(1, pool.MaxConns/2))
 }
 
-// spell is a state that ends by itself.
-type spell struct{ until atomic.Pointer[time.Time] }
-
-func (s *spell) begin(length time.Duration) { s.until.Store(new(time.Now().Add(length))) }
-
-func (s *spell) lasts() bool {
-	until := s.until.Load()
-	return until != nil && time.Now().Before(*until)
-}
-
-func (g *grouping) noteSlow(text string) {
-	_, known := g.slow.LoadOrStore(text, nil)
-	if !known {
-		time.AfterFunc(slownessMemory, func() { g.slow.Delete(text) })
-	}
-}
-
-func (g *grouping) isSlow(statement deferral.Statement) bool {
-	_, slow := g.slow.Load(statement.SQL)
-	return slow
-}
-
 var _ deferral.Grouper = (*Store)(nil)
 
 // MayGroup is how the bus learns whether a call's deferred statements can share
 // a transaction. Applications have no need to call it.
-func (s *Store) MayGroup(c *deferral.Commit) bool {
+func (s *Store) MayGroup(c *deferral.Commit) (may bool, otherwise deferral.Outcome) {
 	g := &s.grouping
+	if g.isSlow(c) {
+		return false, deferral.Outcome{Alone: true, Seats: g.seats}
+	}
 	readCommitted := beginStatements[c.Isolation] == beginReadCommitted || (c.Isolation == sql.LevelDefault && !g.strictDefault.lasts())
-	return readCommitted && !g.forbidden && len(c.Statements) <= maxGroupedStatements && c.Bytes() <= maxGroupedBytes &&
-		!slices.ContainsFunc(c.Statements, g.isSlow)
+	return readCommitted && !g.forbidden && len(c.Statements) <= maxGroupedStatements && c.Bytes() <= maxGroupedBytes, deferral.Outcome{Alone: true}
 }
 
 // member is a call in a group.
@@ -119,11 +99,14 @@ func (s *Store) CommitGroup(ctx context.Context, commits []*deferral.Commit) []d
 	}
 	defer conn.Release()
 
-	for parts := [][]member{members}; len(parts) > 0; {
-		part := parts[0]
+	for parts, mayTry := [][]member{members}, true; len(parts) > 0; {
+		part := s.grouping.dismissSlow(parts[0])
+		parts = parts[1:]
+		if len(part) == 0 || !mayTry {
+			continue
+		}
 		trip := groupTrip{store: s, conn: conn.Conn(), members: part, takesTurn: s.grouping.contended.lasts()}
 		refusal, err := trip.commit(ctx)
-		parts = parts[1:]
 		switch {
 		case err != nil:
 			conclude(part, fmt.Errorf("%w: %w", durability.ErrUnavailable, err))
@@ -133,9 +116,7 @@ func (s *Store) CommitGroup(ctx context.Context, commits []*deferral.Commit) []d
 		default:
 			parts = append(s.grouping.regroup(&trip, refusal), parts...)
 		}
-		if time.Now().After(giveUp) || ctx.Err() != nil || !trip.leftUsable() {
-			break
-		}
+		mayTry = time.Now().Before(giveUp) && ctx.Err() == nil && trip.leftUsable()
 	}
 	return outcomes
 }
@@ -159,11 +140,9 @@ func (g *grouping) regroup(trip *groupTrip, r *groupRefusal) [][]member {
 		return without(members, func(m member) bool { return m.Isolation == sql.LevelDefault })
 	case r.step.kind == checkingTime:
 		for _, m := range members[:r.step.member+1] {
-			for _, statement := range m.Statements {
-				g.noteSlow(statement.SQL)
-			}
+			g.blame(wholeText(m.Commit), false)
 		}
-		return nil
+		return [][]member{members}
 	case r.step.kind == settingUp:
 		return nil
 	case metLock && !trip.takesTurn: // the lock may have been another group's
@@ -173,9 +152,11 @@ func (g *grouping) regroup(trip *groupTrip, r *groupRefusal) [][]member {
 	var seats chan struct{}
 	if metLock || r.code == codeCanceled {
 		seats = g.seats
-	}
-	if r.code == codeCanceled && r.step.kind == running {
-		g.noteSlow(r.step.sql)
+		if r.step.kind == running {
+			g.blame(r.step.sql, metLock)
+		} else if r.step.sql == checkConstraints && len(members) == 1 {
+			g.blame(wholeText(members[0].Commit), metLock)
+		}
 	}
 	var suspected func(member) bool
 	switch {
@@ -186,7 +167,7 @@ func (g *grouping) regroup(trip *groupTrip, r *groupRefusal) [][]member {
 	case r.step.kind == running || len(members) == 1:
 		suspect := members[r.step.member]
 		suspected = func(m member) bool { return m == suspect }
-	default: // the sends, the fences and the COMMIT are everyone's
+	default: // the deferred constraints, the sends, the fences and the COMMIT are everyone's
 		return [][]member{members[:len(members)/2], members[len(members)/2:]}
 	}
 	return without(members, func(m member) bool {

@@ -31,9 +31,10 @@ const (
 	// takeTurn makes the groups of all instances commit one at a time.
 	takeTurn = `SELECT pg_advisory_xact_lock(hashtextextended($1::text, 0))`
 
-	// The fences need the plans that suit a full table, and deferred triggers then need the pool's own setting again.
-	forbidScans = `SELECT set_config('enable_seqscan', 'off', true) WHERE set_config('gulo.enable_seqscan', current_setting('enable_seqscan'), true) <> ''`
-	allowScans  = `SELECT set_config('enable_seqscan', current_setting('gulo.enable_seqscan'), true)`
+	// checkConstraints runs the deferred triggers, for which COMMIT would have no time limit.
+	checkConstraints = `SET CONSTRAINTS ALL IMMEDIATE`
+	// The fences need the plans that suit a full table. Nothing of the application's runs after them.
+	forbidScans = `SET LOCAL enable_seqscan = off`
 
 	// These fail as the seal of a row that is not there does, unless they change every row.
 	sealClaims = `
@@ -94,6 +95,7 @@ func (t *groupTrip) plan() {
 			deliveries = append(deliveries, &m.Seal.MoreDeliveries[i])
 		}
 	}
+	t.add(step{kind: sealing, sql: checkConstraints})
 	if len(t.entries) > 0 {
 		template, args := enqueueStatement(t.store.storable.entries(t.entries))
 		t.add(step{kind: sealing, sql: t.store.sql(template), args: args})
@@ -103,8 +105,8 @@ func (t *groupTrip) plan() {
 }
 
 func (t *groupTrip) planFences(claims []*dedup.Change, deliveries []*durability.Receipt) {
-	inBulk, b := len(claims) > 1 || len(deliveries) > 1, t.columns
-	if inBulk {
+	b := t.columns
+	if len(claims) > 1 || len(deliveries) > 1 {
 		t.add(step{kind: sealing, sql: forbidScans})
 	}
 	if len(claims) > 0 {
@@ -118,9 +120,6 @@ func (t *groupTrip) planFences(claims []*dedup.Change, deliveries []*durability.
 		addInts(b, deliveries, func(r **durability.Receipt) int64 { return (*r).Sequence })
 		addInts(b, deliveries, func(r **durability.Receipt) int64 { return (*r).Token })
 		t.addFence(bulkSQL{many: sealEnvelopes, one: sealEnvelope}, len(deliveries))
-	}
-	if inBulk {
-		t.add(step{kind: sealing, sql: allowScans})
 	}
 }
 

@@ -26,8 +26,9 @@ import (
 // in which errors.As finds the *pgconn.PgError.
 //
 // sql is one INSERT, UPDATE, DELETE or MERGE, with or without WITH. args are as
-// for pgx, pgx.NamedArgs included, and are copied before Defer returns. Defer
-// fails for any other statement, for the wrong number of arguments, and in any other context.
+// for pgx, pgx.NamedArgs included, and are copied before Defer returns. What lies
+// behind a pointer in an unexported field is not: leave that unchanged, or the call fails.
+// Defer fails for any other statement, for the wrong number of arguments, and in any other context.
 //
 // Calls that commit together share all that belongs to a transaction: now(), the
 // check of deferred constraints, and whatever a trigger does with set_config or
@@ -65,14 +66,12 @@ func captureStatement(ctx context.Context, sql string, args []any) (statement de
 		return statement, fmt.Errorf("it has %d parameters, and PostgreSQL takes at most %d", parameters, math.MaxUint16)
 	}
 
-	statement = deferral.Statement{SQL: sql, Args: make([]any, len(args)), Bytes: len(sql)}
+	statement = deferral.Statement{SQL: sql, Args: make([]any, 0, len(args)), Bytes: len(sql)}
 	for i, arg := range args {
-		captured, bytes, err := deferral.Capture(arg)
+		err = statement.AddArg(arg)
 		if err != nil {
 			return statement, fmt.Errorf("argument $%d: %w", i+1, err)
 		}
-		statement.Args[i] = captured
-		statement.Bytes += bytes
 	}
 	return statement, nil
 }

@@ -109,6 +109,26 @@ func (t *transaction) EndSavepoint(ctx context.Context, keep bool) error {
 	return err
 }
 
+// addToTally keeps its counter in a setting, since a rollback to a savepoint restores those.
+const addToTally = `SELECT set_config('gulo.tally', (concat('0', current_setting('gulo.tally', true))::int8 + $1::int8)::text, true)::int8`
+
+// AddToTally lets the bus notice that a handler's savepoint has undone a nested handler's writes.
+func (t *transaction) AddToTally(ctx context.Context, n int) (total int, err error) {
+	err = t.guard.enterStatement(ctx)
+	if err != nil {
+		return 0, errors.Join(sqltx.ErrLeftOpen, err)
+	}
+	defer t.guard.leave()
+	t.noteSending()
+	err = t.checkCommittable()
+	if err != nil {
+		return 0, err
+	}
+	err = t.conn.QueryRow(ctx, addToTally, n).Scan(&total)
+	t.noteAnswer(err)
+	return total, t.endingError(err)
+}
+
 func (t *transaction) Cancel(ctx context.Context, ticket string) (int, error) {
 	tag, err := t.exec(ctx, t.store.sql(cancelEnvelopes), plannedAnew, t.store.storable.identity(ticket))
 	return int(tag.RowsAffected()), err

@@ -34,6 +34,8 @@ type transaction struct {
 	journal []dedup.Change
 	// savepoints holds the journal's length at each open savepoint.
 	savepoints []int
+	// tallyBase is what the tally's counter held when this transaction first read it.
+	tallyBase *int32
 	// prepared holds the handler's own prepared statements, by their text.
 	prepared map[string]*sql.Stmt
 }
@@ -122,6 +124,28 @@ func (t *transaction) EndSavepoint(ctx context.Context, keep bool) error {
 		return err
 	}
 	return t.session.replay(ctx, undone)
+}
+
+// AddToTally lets the bus notice that a handler's savepoint has undone a nested handler's writes.
+// Its counter is in the header of the connection's temporary database, which rolls back like any page.
+func (t *transaction) AddToTally(ctx context.Context, n int) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	err := t.usable()
+	if err != nil {
+		return 0, err
+	}
+	var counter int32
+	err = t.session.tx.QueryRowContext(ctx, `PRAGMA temp.user_version`).Scan(&counter)
+	if err != nil {
+		return 0, err
+	}
+	if t.tallyBase == nil {
+		t.tallyBase = new(counter)
+	}
+	counter += int32(n)
+	_, err = t.session.tx.ExecContext(ctx, fmt.Sprint(`PRAGMA temp.user_version = `, counter))
+	return int(counter - *t.tallyBase), err
 }
 
 func (t *transaction) Cancel(ctx context.Context, ticket string) (int, error) {

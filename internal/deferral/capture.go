@@ -16,37 +16,50 @@ const (
 
 var errTooDeep = errors.New("it refers to itself, or is nested too deeply")
 
-// Capture returns a copy of a statement's argument that later changes to the
-// original do not reach, and about its size. The copy keeps its type, since how
+// AddArg gives the statement a copy of an argument, which later changes to the
+// original do not reach. The copy keeps its type, since how
 // it is encoded depends on a parameter's type, which only the server knows.
 //
 // A pointer in an unexported field is not followed: its identity may matter, or it
 // may lead to a whole client. A driver.Valuer that has one is asked for its value instead.
-func Capture(arg any) (captured any, bytes int, err error) {
+// Otherwise the statement gets a [Watch] on it.
+func (s *Statement) AddArg(arg any) error {
+	var c copier
+	captured, err := c.capture(arg)
+	s.Args, s.Bytes, s.Watches = append(s.Args, captured), s.Bytes+c.bytes, append(s.Watches, c.watches...)
+	return err
+}
+
+func (c *copier) capture(arg any) (captured any, err error) {
 	switch value := arg.(type) {
 	case nil, bool, int, int16, int32, int64, float64, time.Time:
-		return arg, scalarBytes, nil
+		c.bytes = scalarBytes
+		return arg, nil
 	case string:
-		return arg, len(value), nil
+		c.bytes = len(value)
+		return arg, nil
 	case []byte:
-		return slices.Clone(value), len(value), nil
+		c.bytes = len(value)
+		return slices.Clone(value), nil
 	}
-	var c copier
 	captured, err = c.copyOf(arg)
 	if valuer, ok := arg.(driver.Valuer); ok && (c.shares || err != nil) {
-		c = copier{}
+		*c = copier{}
 		captured, err = valuer.Value()
 		if err == nil && captured != nil {
 			captured, err = c.copyOf(captured)
 		}
 	}
-	return captured, c.bytes, err
+	return captured, err
 }
 
 type copier struct {
 	bytes, depth int
 	// shares says that the copy still refers to something of the original's.
-	shares bool
+	shares  bool
+	watches []Watch
+	// followsHidden is set for a watch's snapshot.
+	followsHidden bool
 }
 
 func (c *copier) copyOf(original any) (any, error) {
@@ -65,7 +78,7 @@ func shallowCopy(original reflect.Value) reflect.Value {
 func (c *copier) detach(v reflect.Value, hidden bool) error {
 	c.depth++
 	defer func() { c.depth-- }()
-	if c.depth > maxDepth {
+	if c.depth > maxDepth || (c.followsHidden && c.bytes > maxWatchedBytes) {
 		return errTooDeep
 	}
 	switch v.Kind() {
@@ -105,8 +118,9 @@ func (c *copier) detachReference(v reflect.Value, hidden bool) (err error) {
 	case kind == reflect.Interface:
 		copied = shallowCopy(v.Elem())
 		err = c.detach(copied, hidden)
-	case hidden:
+	case hidden && !c.followsHidden:
 		c.shares = true
+		c.watch(v)
 		return nil
 	default:
 		copied = shallowCopy(v.Elem()).Addr()

@@ -15,6 +15,8 @@ type Statement struct {
 	Args []any
 	// Bytes is about its size on the wire.
 	Bytes int
+	// Watches are on the parts of Args that could not be copied.
+	Watches []Watch
 }
 
 // Run is a handler's run, as its context holds it.
@@ -66,8 +68,8 @@ type Outcome struct {
 
 // Grouper is a store that can make many commits in one transaction.
 type Grouper interface {
-	// MayGroup reports whether a commit is fit for CommitGroup.
-	MayGroup(commit *Commit) bool
+	// MayGroup reports whether a commit is fit for CommitGroup, and its outcome if not.
+	MayGroup(commit *Commit) (may bool, otherwise Outcome)
 	// CommitGroup makes each commit wholly or not at all, and returns their outcomes by position.
 	CommitGroup(ctx context.Context, commits []*Commit) []Outcome
 }

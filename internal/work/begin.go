@@ -3,6 +3,7 @@ package work
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/refusal"
@@ -85,10 +86,11 @@ func (r *run) begin(ctx context.Context) (*part, error) {
 }
 
 func (r *run) openTransaction(ctx, waiting context.Context) (*part, error) {
+	asked := time.Now()
 	tx, err := r.runner.Store.Begin(waiting, r.handler.Isolation)
 	switch {
 	case err == nil:
-		return newPart(&transaction{tx: tx}), nil
+		return newPart(&transaction{tx: tx, waitedFor: time.Since(asked)}), nil
 	case r.call.Delivery != nil:
 		return nil, r.runner.unavailable(r, err) // even if its time ran out: waiting for the store costs no attempt
 	default:
@@ -146,7 +148,11 @@ func (r *run) endSavepoint(own *part, keep bool) error {
 			if r.parent.currentState() != running {
 				return r.parent.endedError()
 			}
-			return tx.EndSavepoint(ctx, keep)
+			err := tx.EndSavepoint(ctx, keep)
+			if err != nil || !keep {
+				return err
+			}
+			return r.tallyWrites(ctx, tx)
 		})
 	})
 	mixed := t.pop(own)

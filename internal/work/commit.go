@@ -3,11 +3,16 @@ package work
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/errmark"
 )
+
+// longestUsualWait is what opening a new connection may take.
+const longestUsualWait = 100 * time.Millisecond
 
 var errRolledBack = errors.New("the enclosing transaction rolled back")
 
@@ -42,6 +47,9 @@ func (r *run) joinParent(own *part) error {
 	return r.parent.record(func(e *effects) {
 		if r.effects != nil {
 			e.join(r.effects)
+		}
+		if r.tallied {
+			e.tally++
 		}
 		if r.claim != nil {
 			r.claim.Adopt(r.root(), r.storedReply)
@@ -116,7 +124,16 @@ func (r *run) rollback(cause error) error {
 	if r.failedForOutage(cause, err) {
 		return r.runner.unavailable(r, cause)
 	}
+	if r.lostTimeToOthers(cause, own.transaction) {
+		return r.runner.unavailable(r, fmt.Errorf("it waited %s for its transaction, and then ran out of time: %w", own.transaction.waitedFor, cause))
+	}
 	return cause
+}
+
+// lostTimeToOthers reports whether a queued message timed out after a good part of its time had gone to the wait for a connection.
+func (r *run) lostTimeToOthers(cause error, t *transaction) bool {
+	timedOut := errors.Is(r.Err(), context.DeadlineExceeded) && errors.Is(cause, context.DeadlineExceeded)
+	return r.call.Delivery != nil && timedOut && t.waitedFor > max(r.timeLimit()/10, longestUsualWait) && errmark.Of(cause) != errmark.HadEffect
 }
 
 // failedForOutage reports whether the handler's error came from a store that

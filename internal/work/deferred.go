@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/batch"
@@ -46,17 +47,12 @@ func (r *run) Defer(ctx context.Context, statement deferral.Statement) error {
 }
 
 func takerOfDeferred(outermost durability.Tx) (deferral.Tx, error) {
-	for tx := outermost; ; {
-		if taker, ok := tx.(deferral.Tx); ok {
-			return taker, nil
-		}
-		decorator, wraps := tx.(interface{ Unwrap() durability.Tx })
-		if !wraps {
-			return nil, fmt.Errorf("only PostgreSQL takes deferred statements, and the bus uses another store, whose transactions are %T: "+
-				"if that is a decorator's, give it an Unwrap() durability.Tx method", outermost)
-		}
-		tx = decorator.Unwrap()
+	taker, found := layerOf[deferral.Tx](outermost)
+	if !found {
+		return nil, fmt.Errorf("only PostgreSQL takes deferred statements, and the bus uses another store, whose transactions are %T: "+
+			"if that is a decorator's, give it an Unwrap() durability.Tx method", outermost)
 	}
+	return taker, nil
 }
 
 // statementWeight makes the batcher's bound on bytes a bound on statements too.
@@ -83,6 +79,12 @@ func (runner *Runner) newGroups() *batch.Batcher[*deferral.Commit, deferral.Outc
 // commitDeferred commits deferred statements with their seal: in the handler's
 // transaction if it has one, else in a group, and failing that in a transaction of their own.
 func (r *run) commitDeferred(ctx context.Context, whole *part, seal durability.Seal, done *effects) error {
+	for _, statement := range done.deferred.statements {
+		if slices.ContainsFunc(statement.Watches, deferral.Watch.Changed) {
+			return fmt.Errorf("an argument of %.60q changed after Defer, behind a pointer in an unexported field, which Defer cannot copy: "+
+				"pass a value of its own, or encode it first", statement.SQL)
+		}
+	}
 	if whole != nil {
 		return r.commitInTransaction(ctx, whole.transaction, seal, done)
 	}
@@ -114,8 +116,9 @@ func (r *run) commitDeferred(ctx context.Context, whole *part, seal durability.S
 }
 
 func (r *run) commitInGroup(ctx context.Context, commit *deferral.Commit) deferral.Outcome {
-	if !r.runner.grouper.MayGroup(commit) {
-		return deferral.Outcome{Alone: true}
+	may, otherwise := r.runner.grouper.MayGroup(commit)
+	if !may {
+		return otherwise
 	}
 	outcome, err := r.runner.groups.Do(ctx, commit)
 	if err != nil {

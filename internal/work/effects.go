@@ -36,6 +36,8 @@ type effects struct {
 	// claims are those of nested runs.
 	claims   []completion
 	deferred deferredWrites
+	// tally is how many nested runs the transaction's own tally must still count at the commit.
+	tally int
 	// afterwards are called when the transaction has ended, either way. Only a root has them.
 	afterwards []func()
 }
@@ -94,6 +96,7 @@ func (e *effects) join(nested *effects) {
 	e.addSends(nested.liveSends())
 	e.withheld = append(e.withheld, nested.withheld...)
 	e.claims = append(e.claims, nested.claims...)
+	e.tally += nested.tally
 	e.deferred.add(nested.deferred.from, nested.deferred.statements...)
 }
 

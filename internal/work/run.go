@@ -35,6 +35,8 @@ type run struct {
 	result      Result
 	storedReply []byte
 	start       atomic.Uint32
+	// tallied says that a nested run has added itself to its transaction's tally.
+	tallied bool
 
 	// beginning is held while the transaction or the savepoint is opened, which can take long.
 	beginning sync.Mutex

@@ -18,6 +18,9 @@ import (
 // commitSeal adds the call's claims to seal, and commits it in the handler's transaction, or alone if whole is nil.
 func (r *run) commitSeal(ctx context.Context, whole *part, seal durability.Seal, done *effects) error {
 	sealed, err := r.addClaims(&seal, done.claims)
+	if err == nil && done.tally > 0 {
+		err = r.checkTally(ctx, whole.transaction, done.tally)
+	}
 	switch {
 	case err == nil && len(done.deferred.statements) > 0:
 		err = r.commitDeferred(ctx, whole, seal, done)

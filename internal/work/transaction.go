@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/gulobus/gulo/durability"
 )
@@ -11,6 +12,8 @@ import (
 // transaction is a database transaction, which a run shares with the runs nested in it.
 type transaction struct {
 	tx durability.Tx
+	// waitedFor is how long it took to get a connection, or the write lock.
+	waitedFor time.Duration
 
 	// calling is held during each of the bus's own calls to tx, which is not safe for concurrent use.
 	calling sync.Mutex

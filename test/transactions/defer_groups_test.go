@@ -97,6 +97,44 @@ func TestNoCallSuffersForAnotherInItsGroup(t *testing.T) {
 	})
 }
 
+// The store's own time limits are out of the way, so a call that had to wait for the stuck ones would never end.
+func TestStuckCallsLeaveConnectionsForTheOthers(t *testing.T) {
+	t.Parallel()
+	const setUp = createCounters + `; CREATE TABLE children (parent integer REFERENCES counters DEFERRABLE INITIALLY DEFERRED);
+		CREATE TABLE slow_at_once (n integer); CREATE TABLE slow_at_commit (n integer);
+		CREATE FUNCTION await_release() RETURNS trigger LANGUAGE plpgsql AS $$
+			BEGIN WHILE (SELECT calls FROM counters WHERE id = 0) = 0 LOOP PERFORM pg_sleep(0.02); END LOOP; RETURN NULL; END $$;
+		CREATE TRIGGER waits AFTER INSERT ON slow_at_once FOR EACH ROW EXECUTE FUNCTION await_release();
+		CREATE CONSTRAINT TRIGGER waits AFTER INSERT ON slow_at_commit INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION await_release()`
+	for _, statement := range []string{raise(0), `INSERT INTO children VALUES (0)`, `INSERT INTO slow_at_once VALUES (0)`, `INSERT INTO slow_at_commit VALUES (0)`} {
+		t.Run(statement, func(t *testing.T) {
+			const stuck, others = 12, 8
+			c := newCrowd(postgresShop(t, withConnections(t, 8)))
+			c.exec(setUp)
+			c.also = map[int]body{}
+			for n := range stuck {
+				c.also[n] = deferring(statement)
+			}
+			locker, err := c.db.BeginTx(t.Context(), nil)
+			require.NoError(t, err)
+			defer locker.Rollback()
+			require.NoError(t, errorOf(locker.Exec(`SELECT FROM counters WHERE id = 0 FOR UPDATE; `+raise(0))))
+
+			answers := c.rush(0, stuck)
+			testbus.Eventually(t, "the stuck calls take their half of the pool", func() bool {
+				return c.store.(*postgres.Store).Pool().Stat().AcquiredConns() >= 4
+			})
+			c.rushSucceeds(stuck, others)
+
+			require.NoError(t, locker.Commit())
+			for _, answer := range answers {
+				assert.NoError(t, testbus.Receive(t, answer))
+			}
+			c.assertCommitted(upTo(stuck + others))
+		})
+	}
+}
+
 func TestCallsThatUpdateTheSameRowsLoseNoUpdate(t *testing.T) {
 	onEachRoute(t, func(t *testing.T, route func(*postgres.Options)) {
 		const calls = 32

@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"math/big"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -79,6 +81,25 @@ func TestArgumentsAreCapturedByDefer(t *testing.T) {
 		text, list[0], bytes[0], document["inner"].([]any)[0], nullable.String = "x", "x", 'x', "x", "x"
 		return err
 	}, "pointer", "slice", "bytes", "map", "valuer")
+}
+
+// money keeps its amount where Defer cannot copy it.
+type money struct{ cents *big.Int }
+
+func (m money) MarshalJSON() ([]byte, error) { return m.cents.MarshalJSON() }
+
+func TestAChangeToWhatDeferCannotCopyFailsTheCall(t *testing.T) {
+	t.Parallel()
+	s := postgresShop(t).start()
+	thenAdding := func(cents int64) body {
+		return func(ctx context.Context) error {
+			sum := money{big.NewInt(100)}
+			defer sum.cents.Add(sum.cents, big.NewInt(cents))
+			return postgres.Defer(ctx, `INSERT INTO orders (note) VALUES (($1::jsonb ->> 'Sum') || host($2))`, struct{ Sum money }{sum}, netip.IPv6Loopback())
+		}
+	}
+	s.commits(thenAdding(0), "100::1")
+	assert.ErrorContains(t, s.fails(thenAdding(1)), "changed after Defer")
 }
 
 func TestOnlyASingleDataChangeCanBeDeferred(t *testing.T) {

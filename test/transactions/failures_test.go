@@ -222,3 +222,31 @@ func TestACanceledWaitForTheStandbyIsNoSuccess(t *testing.T) {
 		}
 	}
 }
+
+func TestATimeoutAfterALongWaitForAConnectionSpendsNoAttempt(t *testing.T) {
+	t.Parallel()
+	s := postgresShop(t)
+	attempts, asking := make(chan int, 2), make(chan struct{}, 2)
+	b := testbus.New(t, bus.Options{Store: s.store})
+	b.Register(handlers.Command(func(ctx context.Context, _ order) error {
+		first := len(attempts) == 0
+		attempts <- handlers.Attempt(ctx)
+		asking <- struct{}{}
+		_, err := postgres.Tx(ctx)
+		if first && err == nil {
+			<-ctx.Done()
+			return ctx.Err()
+		}
+		return err
+	}, handlers.Transactional(), handlers.Timeout(2*time.Second)))
+	require.NoError(t, b.Start(t.Context()))
+
+	onlyConnection, err := s.store.(*postgres.Store).Pool().Acquire(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, b.Send(t.Context(), order{}))
+	testbus.Receive(t, asking)
+	time.Sleep(time.Second)
+	onlyConnection.Release()
+	testbus.Receive(t, asking)
+	assert.Equal(t, []int{1, 1}, []int{<-attempts, <-attempts})
+}
