@@ -14,6 +14,7 @@ import (
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/handlers"
 	"github.com/gulobus/gulo/message"
@@ -174,10 +175,66 @@ func TestABatchKeepsTheOrderOfGroupsAndAGlobalLimit(t *testing.T) {
 	onEachStore(t, func(t *testing.T, db *database) {
 		var batches journal[[]job]
 		b := db.instanceWith(defaultQueue(bus.QueueOptions{GlobalConcurrency: 2}), handlers.Batch(batches.handle, 100, time.Hour))
-		for _, group := range []string{"a", "b"} {
-			db.sendJobs(b, 3, bus.Group(group))
+		for i := range 9 {
+			group := string(rune('a' + i%3))
+			require.NoError(t, b.Send(t.Context(), job{group + strconv.Itoa(i/3)}, bus.Group(group)))
 		}
-		assert.Equal(t, [][]job{{{"0"}, {"0"}}, {{"1"}, {"1"}}, {{"2"}, {"2"}}}, batches.await(t, 3))
+		db.awaitNo("envelopes")
+
+		byGroup := map[string]string{}
+		for _, batch := range batches.all() {
+			assert.LessOrEqual(t, len(batch), 2)
+			assert.False(t, len(batch) == 2 && batch[0].Name[0] == batch[1].Name[0], "two of one group ran together")
+			for _, j := range batch {
+				byGroup[j.Name[:1]] += j.Name[1:]
+			}
+		}
+		assert.Equal(t, map[string]string{"a": "012", "b": "012", "c": "012"}, byGroup)
+	})
+}
+
+func TestABatchDoesNotWaitWhereThatWouldHarm(t *testing.T) {
+	for name, c := range map[string]struct {
+		queue bus.QueueOptions
+		send  func() bus.SendOption
+	}{
+		"with every slot taken": {queue: bus.QueueOptions{GlobalConcurrency: 3}},
+		"under a rate":          {queue: bus.QueueOptions{Rate: bus.Rate{Count: 100, Per: time.Second}}},
+		"in a group":            {send: func() bus.SendOption { return bus.Group("g") }},
+		"before an expiry":      {send: func() bus.SendOption { return bus.ExpireAt(time.Now().Add(10 * time.Second)) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEachStore(t, func(t *testing.T, db *database) {
+				var sizes journal[int]
+				b := db.instanceWith(defaultQueue(c.queue), handlers.Batch(db.writeAll(&sizes, nil), 10, time.Hour))
+				for n := range 6 {
+					var options []bus.SendOption
+					if c.send != nil {
+						options = append(options, c.send())
+					}
+					require.NoError(t, b.Send(message.WithCaller(t.Context(), message.Caller{Tenant: strconv.Itoa(n % 3)}), job{strconv.Itoa(n)}, options...))
+				}
+				// The last two may wait, since they leave a slot free.
+				eventually(t, "batches run", func() bool { return len(db.effects()) >= 4 })
+			})
+		})
+	}
+}
+
+func TestABatchThatIsFillingObeysAPause(t *testing.T) {
+	onEachStore(t, func(t *testing.T, db *database) {
+		var sizes journal[int]
+		options := defaultQueue(bus.QueueOptions{})
+		read := gauges(t, &options)
+		b := db.instanceWith(options, handlers.Batch(db.writeAll(&sizes, nil), 10, time.Hour))
+		require.NoError(t, b.Send(t.Context(), job{}))
+		db.awaitNo("envelopes WHERE token IS NULL")
+		require.NoError(t, db.open().(durability.QueuePauser).SetQueuePaused(t.Context(), "default", true))
+		eventually(t, "the pause is known", func() bool { return read("gulo.queue.paused")[""] == 1 })
+
+		require.NoError(t, stop(b, patience)) // which ends the batch's wait
+		assert.Empty(t, sizes.all())
+		assert.Equal(t, 1, db.count("envelopes WHERE token IS NULL AND attempts = 0"))
 	})
 }
 

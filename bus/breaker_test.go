@@ -62,12 +62,10 @@ func TestOneBadMessageCannotHoldABreakerOpen(t *testing.T) {
 			}
 			return good.handle(ctx, j)
 		}, attempts(3)))
-		require.NoError(t, b.Send(t.Context(), job{"bad"}))
-		bad.await(t, 6)
-		assert.Zero(t, db.count("dead_letters"), "its trials cost no attempt")
-
-		require.NoError(t, b.Send(t.Context(), job{"good"}))
+		require.NoError(t, b.Send(t.Context(), job{"bad"}, bus.Group("g")))
+		require.NoError(t, b.Send(t.Context(), job{"good"}, bus.Group("g")))
 		db.awaitNo("envelopes")
+		assert.Len(t, bad.all(), 3+1, "its trial cost no attempt")
 		assert.Len(t, good.all(), 1)
 		assert.Equal(t, 1, db.count("dead_letters WHERE attempts = 3"))
 		assert.False(t, b.Manifest().Queues[0].Breaker.Open)

@@ -13,6 +13,8 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/port"
+	"github.com/gulobus/gulo/manifest"
 )
 
 func discardedDeliveries(t *testing.T, reader sdkmetric.Reader) (discarded int) {
@@ -58,6 +60,40 @@ func TestARetiredSubscriberIsServedWhileItRunsAndThenDroppedAndCounted(t *testin
 			})
 		})
 	}
+}
+
+// unreachable is a transport whose start takes a while, and then fails.
+type unreachable struct {
+	port.Transport
+	starting func()
+}
+
+func (unreachable) Name() string                           { return "unreachable" }
+func (unreachable) Check() ([]manifest.Operation, []error) { return nil, nil }
+func (u unreachable) Start(context.Context) error {
+	u.starting()
+	return errBoom
+}
+
+func TestABuildThatFailsToStartRetiresNothingAndHandlesNothing(t *testing.T) {
+	onEachStore(t, func(t *testing.T, db *database) {
+		var mailed, audited journal[placed]
+		mail, audit := handlers.Event("mail", mailed.handle), handlers.Event("audit", audited.handle)
+		require.NoError(t, stop(db.instance(mail, audit), patience))
+		publisher := db.instanceWith(sendOnly(), audit)
+		publishEach(t, publisher, numbered("before-", 5))
+
+		failing := db.newBus(bus.Options{})
+		failing.Register(audit, handlers.Event("push", ignore[placed]), handlers.Retired[placed]("mail"))
+		all := []string{"orders.placed/audit", "orders.placed/mail", "orders.placed/push"}
+		port.Of(failing).Attach(unreachable{starting: func() { db.awaitDeliveriesFor(publisher, all...) }})
+		require.ErrorIs(t, failing.Start(t.Context()), errBoom)
+		assert.Empty(t, audited.all())
+
+		publishEach(t, publisher, numbered("after-", 5))
+		db.instance(mail, audit)
+		assert.Len(t, mailed.await(t, 10), 10)
+	})
 }
 
 func TestRollingBackARetirementBringsTheSubscriberBack(t *testing.T) {

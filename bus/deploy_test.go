@@ -98,6 +98,29 @@ func TestANewHandlerOnASharedQueueGetsEveryMessageOnce(t *testing.T) {
 	})
 }
 
+func TestASubscriberInMemoryGetsAnotherBuildsEvents(t *testing.T) {
+	onEachStore(t, func(t *testing.T, db *database) {
+		var pushed journal[placed]
+		db.instanceWith(defaultQueue(bus.QueueOptions{InMemory: true}), handlers.Event("push", pushed.handle))
+		events := numbered("sku-", 10)
+		publishEach(t, db.instance(handlers.Event("audit", ignore[placed])), events)
+		db.assertSettled()
+		assert.ElementsMatch(t, events, pushed.all())
+	})
+}
+
+// One event for each tending of leftovers would outlast the test's patience.
+func TestASubscriberThatIsGoneDoesNotSlowAGroup(t *testing.T) {
+	onEachStore(t, func(t *testing.T, db *database) {
+		var mailed journal[placed]
+		require.NoError(t, stop(db.instance(handlers.Event("push", ignore[placed])), patience))
+		events := numbered("sku-", 200)
+		publishEach(t, db.instanceWith(withShortGrace(), handlers.Event("mail", mailed.handle)), events, bus.Group("g"))
+		assert.Equal(t, events, mailed.await(t, len(events)))
+		db.awaitDeadLetters(len(events))
+	})
+}
+
 func TestDeliveriesWaitForASubscriberAtNoCostAndHoldUpNoOthers(t *testing.T) {
 	onEachStore(t, func(t *testing.T, db *database) {
 		var audited, mailed journal[placed]

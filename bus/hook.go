@@ -15,6 +15,7 @@ func (b binder) bindHook(of *binding) {
 	operation := of.Operation + hookSuffix
 	b.found.addIf(declared.OnDead.Message != declared.Message,
 		"%s: its handlers.OnDead takes a %s, but the message is a %s", subject, declared.OnDead.Message, declared.Message)
+	b.found.addIf(declared.OnDead.Replaces, "%s has two handlers.OnDead: make them one", subject)
 	b.found.addIf(b.queues.Abilities().FollowUps == nil, "%s: handlers.OnDead %s", subject, needsStore("FollowUpSettler"))
 	b.found.addIf(b.routes.byOperation[operation] != nil, "%s: its handlers.OnDead is stored as %s, which is a handler's name too: rename that", subject, operation)
 	if of.Queue == nil {

@@ -21,7 +21,8 @@ import (
 // "refresh this customer's total". One that has started does not count, so a run
 // always starts after the last sender's commit.
 //
-// The send fails for a blank name, together with [Group] or [Debounce], and on a bus with no store.
+// The send fails for a blank name, together with [Group] or [Debounce], for a handler
+// with a deduplication policy, and on a bus with no store.
 func Unique(name string) SendOption {
 	return sendOption(func(s *sending) { s.merge.unique, s.merge.name = true, name })
 }
@@ -98,6 +99,16 @@ func (s *sending) checkMerge() error {
 		return fmt.Errorf("the quiet time in bus.Debounce is %s: make it positive", m.quiet)
 	case m.limited && m.limit <= 0:
 		return fmt.Errorf("the bus.DebounceLimit is %s: make it positive", m.limit)
+	}
+	return nil
+}
+
+func (m merging) checkRecipients(recipients []*binding) error {
+	for _, to := range recipients {
+		if (m.unique || m.debounce) && to.IsGuarded() {
+			return fmt.Errorf("%s cannot be used for %s, which has a deduplication policy: "+
+				"a repeat could take a new message's place and then be refused, so that neither ran", m.option(), to.Operation)
+		}
 	}
 	return nil
 }

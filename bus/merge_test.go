@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gulobus/gulo/bus"
+	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
 	"github.com/gulobus/gulo/message"
@@ -170,6 +171,24 @@ func TestAMessageThatWillNotRunTakesNoOtherWithIt(t *testing.T) {
 		_, err = store.SweepEnvelopes(ctx, 100)
 		require.NoError(t, err)
 		assert.Zero(t, db.count("merges"))
+	})
+}
+
+func TestARepeatTakesTheFreshMessagesPlaceInNoMerge(t *testing.T) {
+	onEachStore(t, func(t *testing.T, db *database) {
+		var mailed journal[placed]
+		guarded := db.instance(handlers.Event("mail", mailed.handle, handlers.Dedup(dedup.Deduplicated())))
+		assert.ErrorContains(t, guarded.Publish(t.Context(), placed{}, bus.Key("k"), bus.Unique("n")), "orders.placed/mail, which has a deduplication policy")
+		require.NoError(t, guarded.Publish(t.Context(), placed{"old"}, bus.Key("old")))
+		db.assertSettled()
+
+		otherBuild, tx := db.instance(handlers.Event("audit", ignore[placed])), db.begin()
+		for _, sku := range []string{"fresh", "old"} {
+			require.NoError(t, otherBuild.Publish(t.Context(), placed{sku}, bus.Key(sku), bus.Debounce("n", time.Millisecond), db.through(tx)))
+		}
+		require.NoError(t, tx.Commit())
+		db.assertSettled()
+		assert.Equal(t, []placed{{"old"}, {"fresh"}}, mailed.all())
 	})
 }
 

@@ -93,7 +93,7 @@ func (from *sender) address(msg message.Message, route *route, s *sending) ([]wo
 	if err != nil {
 		return nil, err
 	}
-	if err := s.check(); err != nil {
+	if err := errors.Join(s.check(), s.merge.checkRecipients(local)); err != nil {
 		return nil, message.Errorf(message.InvalidArgument, "%w", err)
 	}
 	if err := encodeBody(msg, route, &s.envelope, from.sizeLimit(local)); err != nil {

@@ -13,8 +13,8 @@ import (
 )
 
 // Start checks the whole configuration and reports every problem at once. It
-// then migrates the store, joins the registry of instances, starts the workers
-// and opens the transports' listeners. If it fails, it leaves nothing running.
+// then migrates the store, joins the registry of instances, opens the transports'
+// listeners and starts the workers. If it fails, it leaves nothing running.
 // ctx bounds only the start. A bus starts once.
 func (b *Bus) Start(ctx context.Context) error {
 	life := b.life
@@ -64,9 +64,6 @@ func (b *Bus) open(ctx context.Context) error {
 	b.life.moveTo(phaseOpening)
 	b.life.upkeep.Go(instances.Run)
 	b.queues.Start(instances)
-	for _, schedule := range b.schedules {
-		b.life.intake.Go(func(ctx context.Context) { schedule.run(ctx, b.sender) })
-	}
 	if store != nil {
 		b.life.upkeep.Go(b.sweepEnvelopes)
 		if err := store.SaveManifest(ctx, encoded); err != nil {
@@ -79,6 +76,13 @@ func (b *Bus) open(ctx context.Context) error {
 			return fmt.Errorf("start %s: %w", transport.Name(), err)
 		}
 		b.life.transports = append(b.life.transports, transport)
+	}
+	if err := instances.Confirm(ctx); err != nil {
+		return err
+	}
+	b.queues.TakeOnStoredWork()
+	for _, schedule := range b.schedules {
+		b.life.intake.Go(func(ctx context.Context) { schedule.run(ctx, b.sender) })
 	}
 	return nil
 }

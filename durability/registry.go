@@ -13,7 +13,7 @@ import (
 type Registry interface {
 	// RegisterInstance records an instance as running and seen now, and keeps its
 	// manifest under its ManifestID. It ignores the instance's times and Stopped.
-	// An instance that is there already keeps its StartedAt.
+	// An instance that is there already keeps its StartedAt, and takes the new ManifestID.
 	RegisterInstance(ctx context.Context, instance Instance, manifest []byte) error
 	// Heartbeat marks an instance as seen now, and reports whether it is there and
 	// not stopped. It alone among the writes leaves the revision as it is.

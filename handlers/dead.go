@@ -25,7 +25,8 @@ import (
 func OnDead[M message.Message](hook func(context.Context, M, error) error) Option {
 	return option(func(d *handler.Definition) {
 		d.OnDead = &handler.DeadHook{
-			Message: reflect.TypeFor[M](),
+			Replaces: d.OnDead != nil,
+			Message:  reflect.TypeFor[M](),
 			Handle: func(ctx context.Context, msg message.Message) (any, error) {
 				return nil, hook(ctx, msg.(M), handler.DeliveryFrom(ctx).Failure)
 			},

@@ -50,7 +50,7 @@ func (s *Store) RegisterInstance(ctx context.Context, instance durability.Instan
 		t.add(`
 			INSERT INTO {schema}.instances (id, host, build, manifest_id, heartbeat_interval, started_at, seen_at, stopped)
 			VALUES ($1, $2, $3, $4, $5, statement_timestamp(), statement_timestamp(), false)
-			ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, stopped = false`,
+			ON CONFLICT (id) DO UPDATE SET manifest_id = excluded.manifest_id, seen_at = excluded.seen_at, stopped = false`,
 			instance.ID, s.storable.description(instance.Host), s.storable.description(instance.Build),
 			instance.ManifestID, instance.HeartbeatInterval.Microseconds())
 	})

@@ -42,7 +42,7 @@ func (s *Store) RegisterInstance(ctx context.Context, instance durability.Instan
 		_, err = w.exec(ctx, `
 			INSERT INTO gulo_instances (id, host, build, manifest_id, heartbeat_interval, started_at, seen_at, stopped)
 			VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, 0)
-			ON CONFLICT DO UPDATE SET seen_at = excluded.seen_at, stopped = 0`,
+			ON CONFLICT DO UPDATE SET manifest_id = excluded.manifest_id, seen_at = excluded.seen_at, stopped = 0`,
 			instance.ID, instance.Host, instance.Build, instance.ManifestID, instance.HeartbeatInterval.Microseconds(), now())
 		return err
 	})

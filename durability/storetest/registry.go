@@ -75,10 +75,11 @@ func (s registrySuite) recordsAnInstance() {
 	assert.False(s, must(s.registry.Heartbeat(s.Context(), "z"))(s))
 
 	s.register("a", "m")
-	s.register("z", "m")
+	s.register("z", "changed")
 	instances := s.roster().Instances
 	require.Len(s, instances, 2)
 	assert.Equal(s, "z", instances[0].ID, "the oldest comes first")
+	assert.Equal(s, "changed", instances[0].ManifestID)
 	assert.True(s, instances[0].StartedAt.Equal(joined.StartedAt) && !instances[0].Stopped && instances[0].SeenAt.After(stopped.SeenAt))
 }
 

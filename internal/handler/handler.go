@@ -68,8 +68,10 @@ type Batch struct {
 
 // DeadHook handles a message that the bus has given up on. It finds the error with [DeliveryFrom].
 type DeadHook struct {
-	Message reflect.Type
-	Handle  Func
+	// Replaces says that the handler was given another before it.
+	Replaces bool
+	Message  reflect.Type
+	Handle   Func
 }
 
 // Upgrade turns a Definition's Message into a newer type.

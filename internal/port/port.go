@@ -71,7 +71,7 @@ type Transport interface {
 	// Check binds the transport to the handlers, with no I/O, and returns every
 	// problem at once. Each names its route or method, and the remedy.
 	Check() ([]manifest.Operation, []error)
-	// Start opens listeners. It comes after every check, migration and worker.
+	// Start opens listeners. It comes after every check and migration, and before any stored message is handled.
 	// If it fails it must leave nothing open. ctx bounds only the start.
 	Start(ctx context.Context) error
 	// Stop stops taking work and lets calls in hand finish. When ctx ends it

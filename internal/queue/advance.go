@@ -36,7 +36,11 @@ func (s *Set) HeldFor(name string) (wait time.Duration) {
 }
 
 // Hurry starts the batches that are waiting to fill.
-func (s *Set) Hurry() { s.hurry.now() }
+func (s *Set) Hurry() {
+	for _, q := range s.queues {
+		q.hurry.now()
+	}
+}
 
 // Refresh learns of pauses now.
 func (s *Set) Refresh(ctx context.Context) error { return s.registry.Load().Refresh(ctx) }

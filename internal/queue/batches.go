@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	"github.com/gulobus/gulo/internal/work"
 )
@@ -20,6 +21,9 @@ func (to *Recipient) takesBatches() bool {
 	return to != nil && to.Handler != nil && to.Handler.Batch != nil
 }
 
+// briefWait lets the messages of one fetch find each other.
+const briefWait = 20 * time.Millisecond
+
 func (d *delivery) batching(to *Recipient) *work.Batching {
 	q := d.worker.queue
 	size := to.Handler.Batch.Size
@@ -27,8 +31,25 @@ func (d *delivery) batching(to *Recipient) *work.Batching {
 	if d.trial || d.suspect != noSuspect {
 		size = 1
 	}
-	halted := func() bool { return q.breaker.isOpen() || q.set.config.Patience.Err() != nil }
-	return &work.Batching{Size: size, Slots: to.Queue.slots, Hurry: q.set.hurry.signal(q.set.config.Intake.Context()), Halted: halted}
+	return &work.Batching{
+		Size: size, Wait: d.patienceFor(to.Handler.Batch.Wait), Slots: to.Queue.slots, Hurry: q.hurry.signal(q.set.config.Intake.Context()),
+		Halted: func() bool { return q.breaker.isOpen() || q.set.config.Patience.Err() != nil },
+		Barred: func() bool { return d.expired() || d.worker.gate.paused() || (!d.trial && q.breaker.isOpen()) },
+	}
+}
+
+// patienceFor shortens a batch's wait for a message that holds others up, or that cannot wait so long.
+func (d *delivery) patienceFor(wait time.Duration) time.Duration {
+	if d.Group != "" {
+		wait = min(wait, briefWait)
+	}
+	if rate := d.worker.queue.Options.Rate; rate.Count > 0 {
+		wait = min(wait, rate.Per/3) // turns that were taken longer ago would all start at once
+	}
+	if expiresAt := d.envelope.ExpiresAt; !expiresAt.IsZero() {
+		wait = min(wait, time.Until(expiresAt)/2)
+	}
+	return wait
 }
 
 // hurry ends the wait of the batches that are filling.

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"time"
@@ -31,6 +32,9 @@ type breaker struct {
 	trying    bool
 	// lastFailed is the ID of the message of the last trial that failed.
 	lastFailed string
+	// firstFailed is the ID of the first to fail since a success, and widespread says that another has too.
+	firstFailed string
+	widespread  bool
 }
 
 func (b *breaker) isOpen() bool {
@@ -87,13 +91,18 @@ func (b *breaker) review(d *delivery, decided decision) decision {
 	options, log := b.queue.Options.Breaker, b.queue.set.config.Observer.Log
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if decided.retryable {
+		b.firstFailed = cmp.Or(b.firstFailed, d.MessageID)
+		b.widespread = b.widespread || d.MessageID != b.firstFailed
+	}
 	switch {
 	case decided.kind == port.Handled && (d.trial || !b.open):
-		if b.open {
-			log.Info("a queue's breaker has closed", "queue", b.queue.Name)
-		}
-		b.failures, b.open, b.lastFailed = 0, false, ""
+		b.close()
+		b.firstFailed, b.widespread = "", false
 	case !decided.retryable:
+	case d.trial && !b.widespread: // one message is no outage, and must be able to run out of attempts
+		b.close()
+		return putBack(d.Attempts, decided.delay, decided.err)
 	case b.open:
 		// The same message twice means that no other is waiting. It may be the only one at fault, so it holds up no newcomer.
 		if d.trial && d.MessageID != b.lastFailed {
@@ -108,6 +117,13 @@ func (b *breaker) review(d *delivery, decided decision) decision {
 		}
 	}
 	return decided
+}
+
+func (b *breaker) close() {
+	if b.open {
+		b.queue.set.config.Observer.Log.Info("a queue's breaker has closed", "queue", b.queue.Name)
+	}
+	b.failures, b.open, b.lastFailed = 0, false, ""
 }
 
 func (b *breaker) advance(by time.Duration) {

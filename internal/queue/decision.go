@@ -30,6 +30,9 @@ const (
 	reasonExpired        = "EXPIRED"
 )
 
+// shortestPostponement keeps a handler that asks for a time in the past from running in a spin.
+const shortestPostponement = 50 * time.Millisecond
+
 // UnknownMessage is the error for a message that nothing takes.
 func UnknownMessage(name string) error {
 	if name == "" {
@@ -85,7 +88,7 @@ func decide(o outcome) decision {
 		return deadLetter(spent, o.brokersReasonOr(reasonPermanent), o.err)
 	}
 	if later, ok := errors.AsType[*retry.LaterError](o.err); ok {
-		return putBack(o.attempts, later.At.Sub(o.now), o.err)
+		return putBack(o.attempts, max(later.At.Sub(o.now), shortestPostponement), o.err)
 	}
 	if o.interrupted {
 		return putBack(o.attempts, 0, o.err)

@@ -77,7 +77,7 @@ func (d *delivery) handle() (decided decision) {
 	case !d.trial && q.breaker.isOpen():
 		return putBack(d.Attempts, 0, errBreakerOpen)
 	}
-	decided, starts := d.merge()
+	decided, starts := d.merge(to)
 	if !starts {
 		return decided
 	}
@@ -174,7 +174,13 @@ func (d *delivery) outcome(to *Recipient, result work.Result, err error) outcome
 	}
 }
 
-func (d *delivery) abandoned() decision { return spendAttempt(d.Attempts, nil, work.ErrAbandoned) }
+func (d *delivery) abandoned() decision {
+	var rules []retry.Rule
+	if to := d.worker.queue.set.recipients[d.Handler]; to != nil && d.started {
+		rules = to.Retry
+	}
+	return spendAttempt(d.Attempts, rules, work.ErrAbandoned)
+}
 
 // reroute handles a replayed dead letter of a message that had no handler when it arrived.
 func (d *delivery) reroute() decision {

@@ -64,6 +64,10 @@ func (s *Set) sharesWithOthers(queue string, view *registry.View) bool {
 }
 
 // wanted lists the handlers whose messages a worker here can bring to an end. The empty name is that of a message to reroute.
-func (s *Set) wanted(view *registry.View) []string {
-	return slices.Concat([]string{""}, slices.Sorted(maps.Keys(s.recipients)), view.Operations(registry.Retired))
+func (s *Set) wanted(view *registry.View, mayJudge bool) []string {
+	ended := []registry.Standing{registry.Retired}
+	if mayJudge {
+		ended = append(ended, registry.Absent) // or each would hold up its group until the next tending
+	}
+	return slices.Concat([]string{""}, slices.Sorted(maps.Keys(s.recipients)), view.Operations(ended...))
 }

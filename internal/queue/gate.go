@@ -34,8 +34,9 @@ type gate struct {
 
 	// only lists the handlers to fetch for, while the queue may hold messages for others.
 	only []string
-	// view is what only was made from.
-	view *registry.View
+	// view and mayJudge are what only was made from.
+	view     *registry.View
+	mayJudge bool
 	// metForeign is set by a delivery whose handler is not here.
 	metForeign atomic.Bool
 
@@ -59,11 +60,16 @@ func (g *gate) closedFor() time.Duration {
 
 // heldFor returns how long a pause or the breaker will last, and whether the breaker's trial is under way. Any goroutine may call it.
 func (g *gate) heldFor() (wait time.Duration, trying bool) {
-	q := g.queue
-	if q.stored != nil && g == q.stored.gate && q.set.registry.Load().Paused(q.Name) {
+	if g.paused() {
 		return untilReopened, false
 	}
-	return q.breaker.holdsFor()
+	return g.queue.breaker.holdsFor()
+}
+
+// paused may be called by any goroutine.
+func (g *gate) paused() bool {
+	q := g.queue
+	return q.stored != nil && g == q.stored.gate && q.set.registry.Load().Paused(q.Name)
 }
 
 // await waits at the closed gate.
@@ -145,12 +151,12 @@ func (g *gate) handlers() (only []string, some bool) {
 		only = set.adoptable(g.queue.Name, view)
 		return only, len(only) > 0
 	}
-	if view != g.view {
-		g.view, g.only = view, nil
+	if mayJudge := set.registry.Load().MayJudge(); view != g.view || mayJudge != g.mayJudge {
+		g.view, g.mayJudge, g.only = view, mayJudge, nil
 		g.metForeign.Store(set.sharesWithOthers(g.queue.Name, view))
 	}
 	if g.only == nil && g.metForeign.Load() {
-		g.only = set.wanted(view)
+		g.only = set.wanted(view, g.mayJudge)
 	}
 	return g.only, true
 }

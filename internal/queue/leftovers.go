@@ -132,7 +132,8 @@ func (s *Set) judgeSelected(ctx context.Context, from *worker, selection durabil
 			// An instance that has their handler may have started a moment ago.
 			err = s.registry.Load().Refresh(ctx)
 		}
-		progress = fetch.More || len(fetched) == selection.Limit
+		progress = fetch.More || len(fetched) == selection.Limit ||
+			slices.ContainsFunc(fetched, func(d durability.Delivery) bool { return d.Group != "" }) // the next of its group follows
 		var settling sync.WaitGroup
 		for _, leased := range fetched {
 			d := &delivery{Delivery: leased, worker: from, ctx: s.config.Patience}

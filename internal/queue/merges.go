@@ -36,11 +36,13 @@ func (s *Set) writeMerges(ctx context.Context, receipts []durability.Receipt) ([
 }
 
 // merge reports whether the delivery may start. If not, it says what becomes of it.
-func (d *delivery) merge() (decided decision, starts bool) {
+//
+// A guarded handler's message might be a repeat, which must replace no other. Only another build can have marked one.
+func (d *delivery) merge(to *Recipient) (decided decision, starts bool) {
 	set := d.worker.queue.set
 	_, marked := d.envelope.Headers[MergeHeader]
 	delete(d.envelope.Headers, MergeHeader)
-	if !marked || d.worker.leases == nil || set.abilities.Merges == nil {
+	if !marked || to.IsGuarded() || d.worker.leases == nil || set.abilities.Merges == nil {
 		return decision{}, true
 	}
 	for {

@@ -54,6 +54,7 @@ type Queue struct {
 	slots chan struct{}
 	// batchRoom is how many messages beyond that limit may be in hand, to fill batches.
 	batchRoom int
+	hurry     hurry
 	breaker   *breaker
 }
 

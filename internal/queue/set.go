@@ -46,6 +46,9 @@ type Recipient struct {
 	IsHook bool
 }
 
+// IsGuarded reports whether it is a handler with a deduplication policy.
+func (to *Recipient) IsGuarded() bool { return to.Handler != nil && to.Handler.Guard != nil }
+
 // Set is the queues of one bus. Queues and recipients are added before Start.
 type Set struct {
 	config     Config
@@ -67,7 +70,6 @@ type Set struct {
 	listening      atomic.Pointer[error]
 	activity       activity
 	watchers       watchers
-	hurry          hurry
 	skipped        skippedTime
 }
 
@@ -115,25 +117,32 @@ func (s *Set) Sorted() (queues []*Queue) {
 	return queues
 }
 
-// Start starts the workers. instances is nil where the store has no registry.
+// Start starts all that this process's own sends need. instances is nil where the store has no registry.
 func (s *Set) Start(instances *registry.Registry) {
 	s.registry.Store(instances)
-	intake, upkeep := s.config.Intake, s.config.Upkeep
+	upkeep := s.config.Upkeep
 	for _, q := range s.queues {
-		if q.stored != nil {
-			intake.Go(q.stored.work)
-			upkeep.Go(q.stored.leases.Run)
-		}
 		if q.local != nil {
 			upkeep.Go(q.local.work)
 		}
 	}
 	upkeep.Go(s.reportLevels)
 	if s.config.Store != nil {
-		intake.Go(s.listen)
+		s.config.Intake.Go(s.listen)
 		upkeep.Go(s.recordActivity)
 	}
-	if instances != nil {
+}
+
+// TakeOnStoredWork follows Start, once nothing more can fail the bus's start.
+func (s *Set) TakeOnStoredWork() {
+	intake := s.config.Intake
+	for _, q := range s.queues {
+		if q.stored != nil {
+			intake.Go(q.stored.work)
+			s.config.Upkeep.Go(q.stored.leases.Run)
+		}
+	}
+	if s.registry.Load() != nil {
 		intake.Go(s.tendLeftovers)
 	}
 }

@@ -112,6 +112,9 @@ func (w *worker) fetchAndStart(messages, bytes int) (more bool, err error) {
 	for i := range fetched {
 		deliveries[i] = &delivery{Delivery: fetched[i], worker: w, trial: trial}
 	}
+	if fetch.Full && w.queue.batchRoom > 0 {
+		time.AfterFunc(briefWait, w.queue.hurry.now) // batches that are filling hold slots
+	}
 	w.gate.fetched(fetch, w.separateSuspects(deliveries))
 	for _, d := range deliveries {
 		w.start(d, asked)

@@ -79,7 +79,7 @@ func (r *Registry) readLocked(ctx context.Context, mode readMode) (changed bool,
 	r.heartbeats.observe(snapshot.Roster, r.self.ID, r.options.Grace)
 	known := &knowledge{
 		snapshot: snapshot,
-		view:     newView(snapshot, r.self.ManifestID, r.heartbeats.horizon),
+		view:     newView(snapshot, r.declared.Load().instance.ManifestID, r.heartbeats.horizon, r.heartbeats.mayJudge),
 		mayJudge: r.heartbeats.mayJudge,
 		isJudge:  r.heartbeats.mayJudge && snapshot.oldestRunning() == r.self.ID,
 		askedAt:  askedAt,

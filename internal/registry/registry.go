@@ -62,7 +62,7 @@ type Registry struct {
 	store    durability.Registry
 	log      *slog.Logger
 	self     durability.Instance
-	manifest []byte
+	declared atomic.Pointer[declaration]
 
 	knowledge atomic.Pointer[knowledge]
 
@@ -73,6 +73,12 @@ type Registry struct {
 	lastGoodRead uint64
 	manifests    manifestCache
 	heartbeats   heartbeatHistory
+}
+
+// declaration is what the instance records of itself.
+type declaration struct {
+	instance durability.Instance
+	manifest []byte
 }
 
 // knowledge is the outcome of one read of the roster.
@@ -86,8 +92,8 @@ type knowledge struct {
 
 // Join records the instance and reads the others. It returns nil and no error if
 // the store has no registry, and wraps durability.ErrNeedsMigration if its schema
-// is too old. Others store deliveries for the manifest's handlers from now on, so
-// join only once the start is sure to succeed.
+// is too old. Others store deliveries for the manifest's handlers from now on. What
+// it retires counts only after [Registry.Confirm].
 func Join(ctx context.Context, options Options) (*Registry, error) {
 	store, ok := ability.Find[durability.Registry](options.Store)
 	if !ok {
@@ -95,19 +101,14 @@ func Join(ctx context.Context, options Options) (*Registry, error) {
 	}
 	options.Grace = cmp.Or(options.Grace, defaultGrace)
 	options.StoreTimeout = cmp.Or(options.StoreTimeout, defaultStoreTimeout)
-	encoded, err := json.Marshal(options.Manifest)
-	if err != nil {
-		return nil, fmt.Errorf("encode the manifest: %w", err)
-	}
-	r := &Registry{
-		options: options, store: store, log: slog.Default(),
-		self: describeSelf(options, encoded), manifest: encoded, reading: make(chan struct{}, 1),
-	}
+	r := &Registry{options: options, store: store, log: slog.Default(), self: describeSelf(options), reading: make(chan struct{}, 1)}
 	if options.Observer != nil {
 		r.log = options.Observer.Log
 	}
 
-	err = r.register(ctx)
+	untilStarted := options.Manifest
+	untilStarted.Retired = nil
+	err := r.declare(ctx, untilStarted)
 	if err != nil {
 		return nil, fmt.Errorf("join the registry of instances: %w", err)
 	}
@@ -121,14 +122,35 @@ func Join(ctx context.Context, options Options) (*Registry, error) {
 	return r, nil
 }
 
-func describeSelf(options Options, encodedManifest []byte) durability.Instance {
+// Confirm is called once the start has succeeded. A build that never came up must not get messages discarded.
+func (r *Registry) Confirm(ctx context.Context) error {
+	if r == nil || len(r.options.Manifest.Retired) == 0 {
+		return nil
+	}
+	err := r.declare(ctx, r.options.Manifest)
+	if err != nil {
+		return fmt.Errorf("record the retired handlers: %w", err)
+	}
+	return r.Refresh(ctx)
+}
+
+func (r *Registry) declare(ctx context.Context, served manifest.Manifest) error {
+	encoded, err := json.Marshal(served)
+	if err != nil {
+		return fmt.Errorf("encode the manifest: %w", err)
+	}
+	instance, digest := r.self, sha256.Sum256(encoded)
+	instance.ManifestID = hex.EncodeToString(digest[:16])
+	r.declared.Store(&declaration{instance, encoded})
+	return r.register(ctx)
+}
+
+func describeSelf(options Options) durability.Instance {
 	host, _ := os.Hostname() // it is only shown, so it may be empty
-	digest := sha256.Sum256(encodedManifest)
 	return durability.Instance{
 		ID:                strings.ToLower(rand.Text()[:16]),
 		Host:              text.Storable(host, text.MaxName),
 		Build:             text.Storable(cmp.Or(options.Build, vcsRevision()), text.MaxName),
-		ManifestID:        hex.EncodeToString(digest[:16]),
 		HeartbeatInterval: min(max(options.Grace/beatsPerGrace, shortestInterval), longestHeartbeatInterval),
 	}
 }

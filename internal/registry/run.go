@@ -71,7 +71,8 @@ func (r *Registry) beat(ctx context.Context, wasSilent bool) error {
 func (r *Registry) register(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, r.options.StoreTimeout)
 	defer cancel()
-	return r.store.RegisterInstance(ctx, r.self, r.manifest)
+	declared := r.declared.Load()
+	return r.store.RegisterInstance(ctx, declared.instance, declared.manifest)
 }
 
 func (r *Registry) leave(ctx context.Context) {

@@ -44,7 +44,7 @@ type View struct {
 }
 
 // Takers returns the handlers that a delivery of the message must be stored for,
-// by operation. That leaves out retired handlers, relays, and handlers whose queue is in memory.
+// by operation. That leaves out retired handlers and relays.
 func (v *View) Takers(message string) []Handler {
 	if v == nil {
 		return nil
@@ -82,7 +82,7 @@ func (v *View) Operations(standings ...Standing) (operations []string) {
 	return operations
 }
 
-// Worked reports whether some instance has worked the durable queue within the grace.
+// Worked reports whether some instance has worked the queue within the grace.
 func (v *View) Worked(queue string) bool { return v != nil && v.workedOn[queue] != nil }
 
 // Stranded returns, sorted, every handler and relay with a standing that no instance
@@ -101,6 +101,8 @@ type build struct {
 	seenAt   time.Time
 	// recent is set if any was seen within the grace, and live if one of those has not stopped.
 	recent, live bool
+	// unstopped is set if any has not recorded its stop, however long it has been silent.
+	unstopped bool
 	// rankedAt orders builds. Among live ones it is a start, which unlike a heartbeat holds still.
 	rankedAt time.Time
 }
@@ -112,9 +114,10 @@ func (s Snapshot) builds(ownManifest string, horizon time.Time) []*build {
 		byID[id] = &build{id: id, manifest: s.Manifests[id], seenAt: last.SeenAt, rankedAt: last.SeenAt, recent: !last.SeenAt.Before(horizon)}
 	}
 	for _, instance := range s.Instances {
+		b := byID[instance.ManifestID]
+		b.unstopped = b.unstopped || !instance.Stopped
 		// An instance with a longer grace than ours may beat less often than ours lasts.
 		if s.Running(instance) || !instance.Stopped && !instance.SeenAt.Before(horizon) {
-			b := byID[instance.ManifestID]
 			b.recent, b.live, b.rankedAt = true, true, instance.StartedAt
 		}
 	}
@@ -147,25 +150,26 @@ func Operations(served manifest.Manifest) []string {
 }
 
 // View returns the snapshot as a reader that is no instance sees it, to whom only running instances are live.
-func (s Snapshot) View() *View { return newView(s, "", s.Now) }
+func (s Snapshot) View() *View { return newView(s, "", s.Now, true) }
 
-// newView counts whoever was seen since horizon as within the grace.
-func newView(s Snapshot, ownManifest string, horizon time.Time) *View {
+// newView counts whoever was seen since horizon as within the grace. Unless
+// the reader may judge, an outage could be why the others are silent, so their silence retires nothing.
+func newView(s Snapshot, ownManifest string, horizon time.Time, mayJudge bool) *View {
 	builds := s.builds(ownManifest, horizon)
 	v := &View{
-		takers: map[string][]Handler{}, standings: standings(builds, s.Forgotten),
+		takers: map[string][]Handler{}, standings: standings(builds, s.Forgotten, mayJudge),
 		workedOn: map[string]map[string]bool{},
 	}
 	described := map[string]bool{}
 	for _, b := range builds {
-		inMemory := v.addQueues(b)
+		v.addQueues(b)
 		for _, operation := range b.manifest.Operations {
 			if operation.Kind != manifest.KindHandler || described[operation.Name] {
 				continue
 			}
 			described[operation.Name] = true
 			standing := v.standings[operation.Name]
-			if (standing == Live || standing == Absent) && operation.Queue != "" && !inMemory[operation.Queue] {
+			if (standing == Live || standing == Absent) && operation.Queue != "" {
 				v.handlers = append(v.handlers, Handler{
 					Operation: operation.Name, Message: operation.Message, Queue: operation.Queue, Event: operation.Subscriber != "",
 				})
@@ -179,16 +183,11 @@ func newView(s Snapshot, ownManifest string, horizon time.Time) *View {
 	return v
 }
 
-// addQueues notes the durable queues that a build works, and returns its others.
-func (v *View) addQueues(b *build) (inMemory map[string]bool) {
-	inMemory = map[string]bool{}
+// addQueues notes the queues that a build works. One that is in memory works what is stored under its name too.
+func (v *View) addQueues(b *build) {
 	operations := Operations(b.manifest)
 	for _, queue := range b.manifest.Queues {
-		inMemory[queue.Name] = !queue.Durable
-		if !queue.Durable || queue.Concurrency == 0 {
-			continue
-		}
-		if !b.recent {
+		if queue.Concurrency == 0 || !b.recent {
 			continue
 		}
 		if v.workedOn[queue.Name] == nil {
@@ -198,10 +197,9 @@ func (v *View) addQueues(b *build) (inMemory map[string]bool) {
 			v.workedOn[queue.Name][operation] = true
 		}
 	}
-	return inMemory
 }
 
-func standings(builds []*build, forgotten map[string]time.Time) map[string]Standing {
+func standings(builds []*build, forgotten map[string]time.Time, mayJudge bool) map[string]Standing {
 	all := map[string]Standing{}
 	hadLast, hadByLive := map[string]time.Time{}, map[string]bool{}
 	for _, b := range builds {
@@ -214,7 +212,7 @@ func standings(builds []*build, forgotten map[string]time.Time) map[string]Stand
 			} else {
 				all[operation] = cmp.Or(all[operation], Absent)
 			}
-			hadByLive[operation] = hadByLive[operation] || b.live
+			hadByLive[operation] = hadByLive[operation] || b.live || (b.unstopped && !mayJudge)
 			if b.seenAt.After(hadLast[operation]) {
 				hadLast[operation] = b.seenAt
 			}

@@ -44,6 +44,7 @@ func TestWhoGetsDeliveries(t *testing.T) {
 	for name, c := range map[string]struct {
 		instances []sighting
 		forgotten time.Duration // how long ago, if at all
+		newcomer  bool          // the reader may not judge yet
 		standing  Standing
 		queue     string // empty if it gets none
 	}{
@@ -51,11 +52,13 @@ func TestWhoGetsDeliveries(t *testing.T) {
 		"running":                   {instances: []sighting{{queue: "q"}}, standing: Live, queue: "q"},
 		"stopped within the grace":  {instances: []sighting{{queue: "q", stopped: true, ago: time.Minute}}, standing: Live, queue: "q"},
 		"away for an hour":          {instances: []sighting{{queue: "q", ago: time.Hour}}, standing: Absent, queue: "q"},
-		"in memory":                 {instances: []sighting{{queue: "memory"}}, standing: Live},
+		"in memory":                 {instances: []sighting{{queue: "memory"}}, standing: Live, queue: "memory"},
 		"moved":                     {instances: []sighting{{queue: "old"}, {queue: "new"}}, standing: Live, queue: "new"},
 		"moved and rolled back":     {instances: []sighting{{queue: "old"}, {queue: "new", stopped: true}}, standing: Live, queue: "old"},
 		"retired while it runs":     {instances: []sighting{{queue: "q"}, {retires: true}}, standing: Live, queue: "q"},
 		"retired and stopped":       {instances: []sighting{{queue: "q", stopped: true, ago: time.Second}, {retires: true}}, standing: Retired},
+		"retired and long silent":   {instances: []sighting{{queue: "q", ago: time.Hour}, {retires: true}}, standing: Retired},
+		"retired after an outage":   {instances: []sighting{{queue: "q", ago: time.Hour}, {retires: true}}, newcomer: true, standing: Absent, queue: "q"},
 		"retired and rolled back":   {instances: []sighting{{queue: "q", ago: time.Hour}, {retires: true, ago: 2 * time.Hour}}, standing: Absent, queue: "q"},
 		"forgotten":                 {instances: []sighting{{queue: "q", ago: time.Hour}}, forgotten: time.Minute, standing: Unknown},
 		"forgotten, and seen again": {instances: []sighting{{queue: "q"}}, forgotten: time.Minute, standing: Live, queue: "q"},
@@ -69,7 +72,7 @@ func TestWhoGetsDeliveries(t *testing.T) {
 			if c.queue != "" {
 				takers = []Handler{{Operation: "placed/receipt", Message: "placed", Queue: c.queue, Event: true}}
 			}
-			view := newView(snapshot, "", noon.Add(-defaultGrace))
+			view := newView(snapshot, "", noon.Add(-defaultGrace), !c.newcomer)
 			assert.Equal(t, c.standing, view.Standing("placed/receipt"))
 			assert.Equal(t, takers, view.Takers("placed"))
 		})

@@ -17,19 +17,17 @@ import (
 
 // runBatch answers every member. It splits a batch that fails, until what fails stands alone.
 func runBatch(members []*member) {
-	members = slices.DeleteFunc(slices.Clone(members), func(m *member) bool {
-		cause := context.Cause(m.ctx)
-		if cause != nil {
-			m.done <- cause
-		}
-		return cause != nil
-	})
+	batching := members[0].run.call.Delivery.Batching
+	batching.Slots <- struct{}{}
+	members = slices.DeleteFunc(slices.Clone(members), (*member).dropsOut)
 	if len(members) == 0 {
+		<-batching.Slots
 		return
 	}
 	slices.SortFunc(members, func(x, y *member) int { return cmp.Compare(x.run.call.Delivery.Sequence, y.run.call.Delivery.Sequence) })
-	batching, whole := members[0].run.call.Delivery.Batching, newBatchRun(members)
-	err := whole.executeBatch(batching.Slots)
+	whole := newBatchRun(members)
+	err := whole.executeBatch()
+	<-batching.Slots
 
 	final := err == nil || len(members) == 1 || whole.failsEveryMember(err)
 	if !final && batching.Halted() {
@@ -52,6 +50,18 @@ func runBatch(members []*member) {
 	runBatch(second)
 }
 
+// dropsOut answers a member that may not run after all, since much can change while it waits.
+func (m *member) dropsOut() bool {
+	cause := context.Cause(m.ctx)
+	if cause == nil && m.run.call.Delivery.Batching.Barred() {
+		cause = &retry.LaterError{At: time.Now()}
+	}
+	if cause != nil {
+		m.done <- cause
+	}
+	return cause != nil
+}
+
 func newBatchRun(members []*member) *run {
 	first := members[0].run
 	messages, ids := make([]message.Message, len(members)), make([]string, len(members))
@@ -66,9 +76,7 @@ func newBatchRun(members []*member) *run {
 }
 
 // executeBatch runs the handler in a goroutine of its own, in case it ends that.
-func (r *run) executeBatch(slots chan struct{}) error {
-	slots <- struct{}{}
-	defer func() { <-slots }()
+func (r *run) executeBatch() error {
 	ctx, release := r.batchContext()
 	defer release()
 	err, returned := ErrAbandoned, make(chan struct{})

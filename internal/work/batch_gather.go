@@ -16,12 +16,16 @@ import (
 type Batching struct {
 	// Size is the most messages in it.
 	Size int
+	// Wait is how long this message waits for others.
+	Wait time.Duration
 	// Slots holds a token for each of the queue's handlers that is running.
 	Slots chan struct{}
 	// Hurry closes when batches are not to wait for more messages.
 	Hurry <-chan struct{}
 	// Halted reports whether the queue wants no more calls of its handlers, so that a failed batch is not split.
 	Halted func() bool
+	// Barred reports whether this message may no longer start, and must go back to its queue.
+	Barred func() bool
 }
 
 // member is one message in a batch.
@@ -43,6 +47,9 @@ type gatherer struct {
 type gathering struct {
 	members []*member
 	full    chan struct{}
+	// timer fires at due, when the least patient member has waited enough.
+	due   time.Time
+	timer *time.Timer
 }
 
 func (r *run) joinBatch(ctx context.Context) error {
@@ -58,11 +65,11 @@ func (r *run) joinBatch(ctx context.Context) error {
 	}
 
 	tenant := message.CallerFrom(ctx).Tenant
-	if opened := h.gatherer.add(tenant, m, batching.Size); opened != nil {
+	if opened := h.gatherer.add(tenant, m, batching); opened != nil {
 		go func() {
 			select {
 			case <-opened.full:
-			case <-time.After(h.Batch.Wait):
+			case <-opened.timer.C:
 			case <-batching.Hurry:
 			case <-r.runner.Patience.Done():
 			}
@@ -73,7 +80,8 @@ func (r *run) joinBatch(ctx context.Context) error {
 }
 
 // add returns the gathering if m is its first member.
-func (g *gatherer) add(tenant string, m *member, size int) (opened *gathering) {
+func (g *gatherer) add(tenant string, m *member, batching *Batching) (opened *gathering) {
+	due := time.Now().Add(batching.Wait)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	joined := g.open[tenant]
@@ -81,11 +89,15 @@ func (g *gatherer) add(tenant string, m *member, size int) (opened *gathering) {
 		if g.open == nil {
 			g.open = map[string]*gathering{}
 		}
-		joined = &gathering{full: make(chan struct{})}
+		joined = &gathering{full: make(chan struct{}), due: due, timer: time.NewTimer(batching.Wait)}
 		g.open[tenant], opened = joined, joined
 	}
+	if due.Before(joined.due) {
+		joined.due = due
+		joined.timer.Reset(batching.Wait)
+	}
 	joined.members = append(joined.members, m)
-	if len(joined.members) >= size {
+	if len(joined.members) >= batching.Size {
 		delete(g.open, tenant)
 		close(joined.full)
 	}
