@@ -18,6 +18,9 @@ linters:
     presets:
       - std-error-handling
   settings:
+    errcheck:
+      exclude-functions:
+        - (*database/sql.Tx).Rollback # deferred, it fails after every commit
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -41,11 +41,11 @@ func TestClaimsDoNotWaitBehindPolling(t *testing.T) {
 
 func TestABatchOfRepeatsReadsABoundedSizeOfReplies(t *testing.T) {
 	t.Parallel()
-	store, claim := openPrepared(t, fresh(t)), freshClaim()
+	store := openPrepared(t, fresh(t))
 	reply := bytes.Repeat([]byte{'x'}, 4<<20)
 	var repeats []dedup.Change
 	for range 6 {
-		claim = freshClaim()
+		claim := freshClaim()
 		applyChanges(t, store, claim, replyTo(claim, reply))
 		repeats = append(repeats, withToken(claim, 2))
 	}

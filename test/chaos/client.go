@@ -162,7 +162,7 @@ func (c *client) holdPool(ctx context.Context, addr string) (release func() erro
 	if err != nil {
 		return nil, err
 	}
-	response, err := c.http.Do(request) //nolint:bodyclose // release closes it
+	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, err
 	}
