@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,8 +38,9 @@ func onApplicationsPool(t *testing.T, url string) postgres.Options {
 }
 
 // requireRecovery waits until every kind of write works. It takes few enough tries
-// that none can be waiting for the pool to retire old connections.
-func requireRecovery(t *testing.T, store *postgres.Store) {
+// that none can be waiting for the pool to retire old connections. It returns how many tries
+// committed and said that they could not confirm it, as on a stale connection they cannot.
+func requireRecovery(t *testing.T, store *postgres.Store) (unconfirmed int) {
 	t.Helper()
 	for name, attempt := range map[string]func() error{
 		"claims":    func() error { _, err := store.WriteClaims(t.Context(), newClaims(1)); return err },
@@ -48,10 +50,14 @@ func requireRecovery(t *testing.T, store *postgres.Store) {
 	} {
 		err := attempt()
 		for left := 5; err != nil && left > 0; left-- {
+			if name == "handlers" && strings.Contains(err.Error(), "wait for the synchronous standby") {
+				unconfirmed++
+			}
 			err = attempt()
 		}
 		require.NoError(t, err, name)
 	}
+	return unconfirmed
 }
 
 func TestAReadOnlySpellIsAnOutageThatEndsByItself(t *testing.T) {
@@ -155,13 +161,13 @@ func TestFailover(t *testing.T) {
 			write(t, stores["the store's pool"], claim)
 			require.NoError(t, pair.Switchover(t.Context()))
 			operator := operatorSession(t, pair.Primary.URL())
-			before := numberFrom(t, operator, `SELECT count(*) FROM gulo.envelopes`)
+			want := numberFrom(t, operator, `SELECT count(*) FROM gulo.envelopes`)
 			claim.Token++
 			for _, store := range stores {
-				requireRecovery(t, store)
+				want += 2 + requireRecovery(t, store)
 				assert.Equal(t, []dedup.Verdict{dedup.Refused}, write(t, store, claim))
 			}
-			assert.Equal(t, before+2*len(stores), numberFrom(t, operator, `SELECT count(*) FROM gulo.envelopes`))
+			assert.Equal(t, want, numberFrom(t, operator, `SELECT count(*) FROM gulo.envelopes`))
 			require.NoError(t, pair.Rejoin(t.Context()))
 		}
 	})
