@@ -101,7 +101,7 @@ func TestANestedFailureNeverSilentlyUndoesWhatItsCallerWroteMeanwhile(t *testing
 				<-halfway.entered
 				meanwhile := db.write(ctx, "meanwhile")
 				halfway.open()
-				_ = <-inner
+				assert.Error(t, <-inner)
 				return "", errors.Join(before, meanwhile)
 			}, handlers.Transactional()))
 

@@ -161,7 +161,7 @@ func (w *writer) writeLocked(ctx context.Context, work func(session) error) erro
 	if err != nil {
 		return err
 	}
-	defer s.tx.Rollback() //nolint:errcheck // It fails only once the transaction has ended.
+	defer s.tx.Rollback()
 	err = work(s)
 	if err != nil {
 		return w.troubles.note(err)

@@ -33,7 +33,7 @@ func (s *shop) takeAndSeal(ctx context.Context, order Order, receipt Receipt) er
 	if err != nil {
 		return err
 	}
-	defer tx.Rollback() //nolint:errcheck // it does nothing after a commit
+	defer tx.Rollback()
 	write := func(ctx context.Context, e ledger.Effect) error {
 		_, err := tx.ExecContext(ctx, s.insertEffect(), e.Key, e.Receipt, e.Sent, e.Optional)
 		return err
