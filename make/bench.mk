@@ -12,3 +12,4 @@ bench-short:
 # The file holds the lines of `make -s bench ARGS='-json -scenario all'`.
 bench-chart:
 	go -C bench run ./chart <docs/performance.jsonl >docs/performance.svg
+	grep '"scenario":"deferred","callers":64,' docs/performance.jsonl | go -C bench run ./chart >docs/deferred.svg
