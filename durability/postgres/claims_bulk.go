@@ -95,8 +95,26 @@ func (s *Store) writeTogether(ctx context.Context, sorted []pendingChange, inser
 
 // answerRepeats answers the claims whose keys are certainly taken, and returns those that have no row.
 func (s *Store) answerRepeats(ctx context.Context, claims []pendingChange) (absent []pendingChange, err error) {
+	confirm := s.sawStandby.Load()
+	absent, standby, err := s.readRepeats(ctx, claims, confirm)
+	if err == nil && standby && !confirm {
+		absent, standby, err = s.readRepeats(ctx, claims, true)
+	}
+	if err != nil {
+		unanswer(claims)
+		return nil, err
+	}
+	if len(absent) < len(claims) {
+		s.sawStandby.Store(standby)
+	}
+	return absent, nil
+}
+
+// readRepeats also reports whether it found rows on a server with a synchronous standby.
+// Their answers then count only with confirm, which waits for the standby in the same transaction.
+func (s *Store) readRepeats(ctx context.Context, claims []pendingChange, confirm bool) (absent []pendingChange, standby bool, err error) {
+	unanswer(claims)
 	found := make([]bool, len(claims))
-	var standby bool
 	b := s.newBulk()
 	b.add(readClaims, len(claims), func(row [][]byte) {
 		id := dedup.ID(row[0])
@@ -113,20 +131,25 @@ func (s *Store) answerRepeats(ctx context.Context, claims []pendingChange) (abse
 		}
 	}, nil)
 	addSlots(b, claims)
-	err = b.commit(ctx)
-	if err == nil && standby {
-		s.standby.absentAt.Store(nil)
-		err = s.awaitStandby(ctx, durability.Claims)
+	if confirm {
+		b.waitForStandby(durability.Claims)
 	}
+	err = b.commit(ctx)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	for i, a := range claims {
 		if !found[i] {
 			absent = append(absent, a)
 		}
 	}
-	return absent, nil
+	return absent, standby, nil
+}
+
+func unanswer(changes []pendingChange) {
+	for _, a := range changes {
+		*a.answer = dedup.Answer{}
+	}
 }
 
 // changeClaims returns how many of the claims it made.

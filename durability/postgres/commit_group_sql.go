@@ -69,6 +69,9 @@ func (t *groupTrip) plan() {
 		t.add(step{kind: settingUp, sql: takeTurn, args: []any{t.store.sql(`{schema}.commit_groups`)}})
 	}
 	t.add(step{kind: settingUp, sql: limitGroup})
+	if !hearsWarnings(t.conn.PgConn()) {
+		t.add(step{kind: settingUp, sql: selectServerWithStandby, eachRow: func(row [][]byte) { t.server = string(row[0]) }})
+	}
 
 	var claims []*dedup.Change
 	var deliveries []*durability.Receipt

@@ -25,6 +25,8 @@ type groupTrip struct {
 
 	steps   []step
 	entries []durability.Entry
+	// server is for confirmCommit.
+	server string
 	// columns holds the steps' encoded parameters, of which the steps so far have taken usedParams.
 	columns    *bulk
 	usedParams int
@@ -38,6 +40,8 @@ type step struct {
 	member int
 	sql    string
 	args   []any
+	// eachRow, if set, gets its result as text.
+	eachRow func(row [][]byte)
 
 	// description is nil where the pool's mode sends statements undescribed.
 	description *pgconn.StatementDescription
@@ -80,7 +84,7 @@ func (t *groupTrip) commit(ctx context.Context) (*groupRefusal, error) {
 	if refusal != nil || err != nil {
 		return refusal, err
 	}
-	err = t.store.confirmCommit(ctx, t.conn.PgConn())
+	err = t.store.confirmCommit(ctx, t.conn.PgConn(), t.server)
 	if err == nil {
 		t.store.announcer.announceEntries(t.entries)
 	}
@@ -125,6 +129,7 @@ func (t *groupTrip) encode() (refusal *groupRefusal) {
 }
 
 func (t *groupTrip) send(ctx context.Context) (*groupRefusal, error) {
+	_ = takeWarning(t.conn.PgConn()) // it is about an earlier transaction
 	pipeline := t.conn.PgConn().StartPipeline(ctx)
 	for i := range t.steps {
 		switch s := &t.steps[i]; {
@@ -139,7 +144,7 @@ func (t *groupTrip) send(ctx context.Context) (*groupRefusal, error) {
 	err := pipeline.Sync()
 	answered := 0
 	for err == nil && answered < len(t.steps) {
-		err = bulkStatement{}.read(pipeline)
+		err = bulkStatement{eachRow: t.steps[answered].eachRow}.read(pipeline)
 		if err == nil {
 			answered++
 		}

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -38,9 +37,8 @@ func onApplicationsPool(t *testing.T, url string) postgres.Options {
 }
 
 // requireRecovery waits until every kind of write works. It takes few enough tries
-// that none can be waiting for the pool to retire old connections. It returns how many tries
-// committed and said that they could not confirm it, as on a stale connection they cannot.
-func requireRecovery(t *testing.T, store *postgres.Store) (unconfirmed int) {
+// that none can be waiting for the pool to retire old connections.
+func requireRecovery(t *testing.T, store *postgres.Store) {
 	t.Helper()
 	for name, attempt := range map[string]func() error{
 		"claims":    func() error { _, err := store.WriteClaims(t.Context(), newClaims(1)); return err },
@@ -50,14 +48,10 @@ func requireRecovery(t *testing.T, store *postgres.Store) (unconfirmed int) {
 	} {
 		err := attempt()
 		for left := 5; err != nil && left > 0; left-- {
-			if name == "handlers" && strings.Contains(err.Error(), "wait for the synchronous standby") {
-				unconfirmed++
-			}
 			err = attempt()
 		}
 		require.NoError(t, err, name)
 	}
-	return unconfirmed
 }
 
 func TestAReadOnlySpellIsAnOutageThatEndsByItself(t *testing.T) {
@@ -161,13 +155,13 @@ func TestFailover(t *testing.T) {
 			write(t, stores["the store's pool"], claim)
 			require.NoError(t, pair.Switchover(t.Context()))
 			operator := operatorSession(t, pair.Primary.URL())
-			want := numberFrom(t, operator, `SELECT count(*) FROM gulo.envelopes`)
+			before := numberFrom(t, operator, `SELECT count(*) FROM gulo.envelopes`)
 			claim.Token++
 			for _, store := range stores {
-				want += 2 + requireRecovery(t, store)
+				requireRecovery(t, store)
 				assert.Equal(t, []dedup.Verdict{dedup.Refused}, write(t, store, claim))
 			}
-			assert.Equal(t, want, numberFrom(t, operator, `SELECT count(*) FROM gulo.envelopes`))
+			assert.Equal(t, before+2*len(stores), numberFrom(t, operator, `SELECT count(*) FROM gulo.envelopes`))
 			require.NoError(t, pair.Rejoin(t.Context()))
 		}
 	})

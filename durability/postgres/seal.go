@@ -77,6 +77,12 @@ func (t *transaction) commit(ctx context.Context, seal durability.Seal) error {
 	if !t.begun {
 		batch.Queue(beginReadCommitted) // the handler has read nothing, so its level makes no difference
 	}
+	conn, serverAt := t.conn.Conn().PgConn(), -1
+	_ = takeWarning(conn) // it is about an earlier transaction
+	if !hearsWarnings(conn) {
+		serverAt = batch.Len()
+		batch.Queue(selectServerWithStandby)
+	}
 	t.store.queueSends(&batch, seal)
 	firstFence := batch.Len()
 	for _, change := range seal.NestedClaims {
@@ -90,8 +96,14 @@ func (t *transaction) commit(ctx context.Context, seal durability.Seal) error {
 	batch.Queue(`COMMIT`)
 
 	results := t.conn.SendBatch(ctx, &batch)
+	var server string
 	for i := range batch.Len() {
-		_, err := results.Exec()
+		var err error
+		if i == serverAt {
+			err = results.QueryRow().Scan(&server)
+		} else {
+			_, err = results.Exec()
+		}
 		if err == nil {
 			continue
 		}
@@ -105,7 +117,7 @@ func (t *transaction) commit(ctx context.Context, seal durability.Seal) error {
 	if err != nil {
 		return err
 	}
-	return t.store.confirmCommit(ctx, t.conn.Conn().PgConn())
+	return t.store.confirmCommit(ctx, conn, server)
 }
 
 // lostToAnother reports whether a fence failed because its row had changed

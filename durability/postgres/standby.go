@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"sync/atomic"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -18,11 +16,20 @@ import (
 // with only a warning. Others then see what a failover would lose. So the store
 // listens for the warning, and before it vouches for a commit that it did not
 // hear, it commits a write of its own: the standby cannot have that one alone.
+// That write must reach the same server, since after a failover a pool has
+// connections to both, and the new primary knows nothing of what it lacks.
 
-var errUnreplicated = errors.New("the commit's wait for a synchronous standby was canceled, so a failover may undo it")
+var (
+	errUnreplicated = errors.New("the commit's wait for a synchronous standby was canceled, so a failover may undo it")
+	errOtherServer  = errors.New("the server that took the commit has been replaced")
+)
 
 const (
 	hasStandby = `current_setting('synchronous_standby_names') <> ''`
+
+	// A server is known by the moment of its start.
+	selectServer            = `SELECT (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::int8::text`
+	selectServerWithStandby = `SELECT coalesce((` + selectServer + ` WHERE ` + hasStandby + `), '')`
 
 	// Keys of a connection's custom data.
 	hearsWarningsKey = "gulo.hears-warnings"
@@ -62,53 +69,59 @@ func takeWarning(conn *pgconn.PgConn) error {
 	return errUnreplicated
 }
 
-// confirmCommit follows a successful COMMIT on a connection of the handlers'
-// pool. After an error, the commit's outcome is unknown.
-func (s *Store) confirmCommit(ctx context.Context, conn *pgconn.PgConn) error {
-	if conn.CustomData()[hearsWarningsKey] == true && takeWarning(conn) == nil {
+// hearsWarnings reports whether takeWarning can be trusted on a connection of the handlers' pool.
+func hearsWarnings(conn *pgconn.PgConn) bool { return conn.CustomData()[hearsWarningsKey] == true }
+
+// confirmCommit follows a successful COMMIT on a connection of the handlers' pool. Unless that
+// hears warnings, server is what its transaction got from selectServerWithStandby.
+// After an error, which is never a refusal, the commit's outcome is unknown.
+func (s *Store) confirmCommit(ctx context.Context, conn *pgconn.PgConn, server string) error {
+	if hearsWarnings(conn) {
+		return takeWarning(conn)
+	}
+	if server == "" {
 		return nil
 	}
-	return s.awaitStandby(ctx, durability.Envelopes)
-}
-
-// standbyCheckInterval is how long the store trusts that the server has no synchronous standby.
-const standbyCheckInterval = time.Second
-
-// standbyCheck remembers when the server last had no synchronous standby.
-type standbyCheck struct{ absentAt atomic.Pointer[time.Time] }
-
-// awaitStandby returns once all that is visible now is as durable as the server
-// was told to make it. It uses a table of the given part. No error of its
-// own is a refusal, since none says anything about the earlier commits.
-func (s *Store) awaitStandby(ctx context.Context, part durability.Part) error {
-	if at := s.standby.absentAt.Load(); at != nil && time.Since(*at) < standbyCheckInterval {
-		return nil
-	}
-	var present bool
+	var confirmedBy string
 	t := s.newRoundTrip(forEnvelopes)
-	t.waitForStandby(part).Exec(func(tag pgconn.CommandTag) error {
-		present = tag.RowsAffected() > 0
-		return nil
-	})
+	t.add(selectServer).QueryRow(func(row pgx.Row) error { return row.Scan(&confirmedBy) })
+	t.waitForStandby(durability.Envelopes)
 	err := t.commit(ctx)
+	if err == nil && confirmedBy != server {
+		err = errOtherServer
+	}
 	if err != nil {
 		return errors.New("wait for the synchronous standby: " + err.Error())
-	}
-	if !present {
-		s.standby.absentAt.Store(new(time.Now()))
 	}
 	return nil
 }
 
-// waitForStandby makes the commit wait for a synchronous standby, if there is
-// one, as only a transaction that has written does. It adds a renewal that renews
-// nothing, and returns the statement that deletes it again.
-func (t *roundTrip) waitForStandby(part durability.Part) *pgx.QueuedQuery {
+// A commit waits for a synchronous standby only if its transaction has written.
+// So each of these pairs adds a renewal that renews nothing, and deletes it again.
+var standbyWrites = map[durability.Part][2]string{
+	durability.Claims: {
+		`INSERT INTO {schema}.claim_renewals SELECT '', $1::int8, now() WHERE ` + hasStandby,
+		`DELETE FROM {schema}.claim_renewals WHERE id = '' AND token = $1::int8 AND ` + hasStandby,
+	},
+	durability.Envelopes: {
+		`INSERT INTO {schema}.envelope_renewals SELECT 0, $1::int8, now() WHERE ` + hasStandby,
+		`DELETE FROM {schema}.envelope_renewals WHERE sequence = 0 AND token = $1::int8 AND ` + hasStandby,
+	},
+}
+
+// waitForStandby makes the commit wait until a synchronous standby, if there is
+// one, has all that the transaction has seen. It uses a table of the given part.
+func (t *roundTrip) waitForStandby(part durability.Part) {
 	token := rand.Int64()
-	if part == durability.Claims {
-		t.add(`INSERT INTO {schema}.claim_renewals SELECT '', $1, now() WHERE `+hasStandby, token)
-		return t.add(`DELETE FROM {schema}.claim_renewals WHERE id = '' AND token = $1 AND `+hasStandby, token)
+	for _, statement := range standbyWrites[part] {
+		t.add(statement, token)
 	}
-	t.add(`INSERT INTO {schema}.envelope_renewals SELECT 0, $1, now() WHERE `+hasStandby, token)
-	return t.add(`DELETE FROM {schema}.envelope_renewals WHERE sequence = 0 AND token = $1 AND `+hasStandby, token)
+}
+
+func (b *bulk) waitForStandby(part durability.Part) {
+	token := one(rand.Int64())
+	for _, statement := range standbyWrites[part] {
+		b.add(bulkSQL{one: statement}, 1, nil, nil)
+		addInts(b, token, itself)
+	}
 }

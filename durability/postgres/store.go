@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -77,11 +78,12 @@ type Store struct {
 	claimOrder           claimOrder
 	grouping             grouping
 	storable             repertoire
-	standby              standbyCheck
-	sqlDB                sqltx.DB // behind SQLTx
-	tracesHandlers       bool     // whether pool has a tracer
-	versions             migration.Versions
-	upgrades             upgrades
+	// sawStandby says that the last read of claims found a synchronous standby.
+	sawStandby     atomic.Bool
+	sqlDB          sqltx.DB // behind SQLTx
+	tracesHandlers bool     // whether pool has a tracer
+	versions       migration.Versions
+	upgrades       upgrades
 }
 
 var _ durability.Store = (*Store)(nil)
