@@ -64,7 +64,8 @@ func TestAHandlerWithOneStatementCostsTwoRoundTrips(t *testing.T) {
 			return tx.QueryRowContext(ctx, insertOrder+` RETURNING 1`, "first").Scan(new(int))
 		},
 	} {
-		s.commits(handle, "first") // prepares the statements
+		s.commits(handle, "first") // learns whether a query can travel with BEGIN
+		s.commits(handle, "first") // prepares what is left
 		before := handlersConn.writes.Load()
 		s.commits(handle, "first")
 		assert.EqualValues(t, 2, handlersConn.writes.Load()-before, name)
