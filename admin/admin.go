@@ -1,6 +1,6 @@
 // Package admin answers an operator's questions about a store, and puts things
-// right: it finds and frees keys, shows queues, schedules and instances, and
-// replays dead letters. The gulo command and the console are thin layers over it.
+// right: it finds and frees keys, shows queues, schedules, sagas and instances,
+// and replays dead letters. The gulo command and the console are thin layers over it.
 //
 // It works on the stores alone, so it needs no running bus, and sees the work of
 // every instance. It checks nobody's rights: whoever can call it can do all of this.
@@ -29,7 +29,7 @@ var (
 	ErrNoEnvelopes = errors.New("there are no queues or dead letters here")
 	// ErrNoClaims means that the store has no claims table, as while deduplication is off.
 	ErrNoClaims = errors.New("there are no keys here")
-	// ErrNotFound means that the claim, dead letter, queue, instance or handler is not there, or no longer.
+	// ErrNotFound means that the claim, dead letter, queue, saga, instance or handler is not there, or no longer.
 	ErrNotFound = errors.New("not found")
 )
 

@@ -87,6 +87,9 @@ func (b binder) bindHandler(definition handler.Definition, keyedBy *binding) *bi
 	operation := operationOf(r.name, definition)
 	subject := "handler " + operation
 	if b.routes.byOperation[operation] != nil {
+		if step := definition.Step; step != nil {
+			subject = "saga " + step.Saga + ": " + subject
+		}
 		b.found.add(subject, errors.New("it is registered twice: a message has one Request or Command handler, and an event's subscribers each need a name of their own"))
 		return nil
 	}
@@ -107,9 +110,12 @@ func (b binder) bindHandler(definition handler.Definition, keyedBy *binding) *bi
 	b.found.add(subject, err)
 
 	b.routes.byOperation[operation] = h
-	if definition.IsEvent {
+	switch {
+	case !definition.Step.Routed():
+		r.sagaOnly = append(r.sagaOnly, h)
+	case definition.IsEvent:
 		r.subscribers = append(r.subscribers, h)
-	} else {
+	default:
 		r.byShape[definition.Shape] = h
 	}
 	if definition.Shape == handler.Unary {
@@ -117,6 +123,9 @@ func (b binder) bindHandler(definition handler.Definition, keyedBy *binding) *bi
 	}
 	if definition.Batch != nil {
 		b.bindBatch(h)
+	}
+	if definition.Step != nil {
+		b.bindStep(h)
 	}
 	if definition.OnDead != nil {
 		b.bindHook(h)
@@ -136,7 +145,7 @@ func (b binder) checkHandler(h handler.Definition, operation string) {
 	found.addIf(len(operation) > text.MaxName, "%s: its name and its message's are over %d bytes together: shorten them", subject, text.MaxName)
 	found.addIf(h.Transactional && b.options.Store == nil,
 		"%s: it is transactional, but the bus has no SQL store: set Options.Store, or add postgres.Module or sqlite.Module", subject)
-	found.addIf(h.Isolation != sql.LevelDefault && !h.Transactional, "%s: handlers.Isolation needs handlers.Transactional", subject)
+	found.addIf(h.Isolation != sql.LevelDefault && !h.Transactional && h.Step == nil, "%s: handlers.Isolation needs handlers.Transactional", subject)
 	found.addIf(h.Timeout < 0, "%s: its timeout is negative", subject)
 	found.addIf(h.Shape != handler.Unary && (h.Queue != "" || len(h.Retry) > 0), "%s: a stream is never queued: remove handlers.Queue and handlers.Retry", subject)
 	found.addIf(h.Policy.Rules().Kind == dedup.KindIdempotent && h.Reply != nil && h.Reply.Kind() == reflect.Interface,

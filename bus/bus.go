@@ -18,6 +18,7 @@ import (
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/queue"
+	"github.com/gulobus/gulo/internal/sagas"
 	"github.com/gulobus/gulo/internal/work"
 	"github.com/gulobus/gulo/manifest"
 	"github.com/gulobus/gulo/message"
@@ -38,6 +39,7 @@ type Bus struct {
 	runner *work.Runner
 	sender *sender
 	inbox  *inbox
+	sagas  *sagaHost
 
 	// setup guards what is declared before Start.
 	setup    sync.Mutex
@@ -65,11 +67,12 @@ func New(options Options) *Bus {
 		life: newLifecycle(), routes: newRoutes(),
 	}
 	b.deduplicator = durability.NewDeduplicator(b.claimStore, options.Durability, options.Telemetry)
+	b.sagas = &sagaHost{bus: b, store: sagas.StoreOf(options.Store)}
 	b.queues = queue.NewSet(queue.Config{
 		Config: work.Config{
 			Store:         options.Store,
 			ClaimsInStore: options.Store != nil && b.claimStore != nil && (options.ClaimStore == nil || ability.SameStore(options.Store, b.claimStore)),
-			Durability:    options.Durability, Observer: b.observer, Patience: b.life.patience,
+			Durability:    options.Durability, Observer: b.observer, Patience: b.life.patience, SagaHost: b.sagas,
 		},
 		Intake: b.life.intake, Upkeep: b.life.upkeep, InHand: &b.life.inHand, Retry: options.retryRules(nil),
 		Reroute: func(ctx context.Context, envelope message.Envelope) (bool, error) {

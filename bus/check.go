@@ -128,7 +128,7 @@ func warnAtStart(b *Bus) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(b.routes.byName)) {
 		r := b.routes.byName[name]
-		if r.byShape[handler.Unary] == nil && len(r.subscribers)+len(r.relays) == 0 && r.remote == nil {
+		if r.byShape[handler.Unary] == nil && len(r.subscribers)+len(r.relays)+len(r.sagaOnly) == 0 && r.remote == nil {
 			continue // only streams take it, and they are never queued
 		}
 		for _, loss := range codec.Losses(r.messageType) {

@@ -34,14 +34,17 @@ func describe(b *Bus, served []manifest.Operation) *manifest.Manifest {
 }
 
 func (h *binding) describe(claimsInStore bool) manifest.Operation {
-	transactional := h.definition.Transactional
+	transactional := h.definition.Transactional || h.definition.Step != nil
 	operation := port.Describe(manifest.KindHandler, h.Operation, h.Handler.Guard.Rules(), transactional && claimsInStore)
 	operation.Message, operation.Subscriber = h.MessageName, h.definition.Subscriber
 	operation.Transactional, operation.UpgradesTo = transactional, h.upgradesTo
 	if batch := h.definition.Batch; batch != nil {
 		operation.BatchSize = batch.Size
 	}
-	if h.Queue != nil && !h.IsHook { // without a queue, other instances send it nothing
+	if step := h.definition.Step; step != nil {
+		operation.Saga = step.Saga
+	}
+	if h.Queue != nil && !h.IsHook && h.definition.Step.Routed() { // without a queue, other instances send it nothing
 		operation.Queue = h.Queue.Name
 	}
 	return operation

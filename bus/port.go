@@ -13,6 +13,7 @@ import (
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/queue"
 	"github.com/gulobus/gulo/internal/refusal"
+	"github.com/gulobus/gulo/internal/sagas"
 	"github.com/gulobus/gulo/internal/work"
 	"github.com/gulobus/gulo/message"
 )
@@ -42,6 +43,7 @@ func (p busPort) Store() durability.Store         { return p.bus.options.Store }
 func (p busPort) Ready() bool                     { return p.bus.life.current() == phaseReady }
 func (p busPort) Drain(ctx context.Context) error { return p.bus.drain(ctx) }
 func (p busPort) Queues() port.Queues             { return p.bus.queues }
+func (p busPort) SagaHost() sagas.Host            { return p.bus.sagas }
 
 func (p busPort) Handles(msg reflect.Type) error {
 	route, err := p.bus.routes.of(msg)

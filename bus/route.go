@@ -42,7 +42,9 @@ type route struct {
 	byShape     map[handler.Shape]*binding
 	subscribers []*binding
 	relays      []*binding
-	remote      func(context.Context, message.Envelope) (port.Encoded, error)
+	// sagaOnly are timers and the like, which take only what their saga addresses to them.
+	sagaOnly []*binding
+	remote   func(context.Context, message.Envelope) (port.Encoded, error)
 }
 
 // binding is a handler, or a broker's relay, as this bus runs it. A stream's has no Queue.

@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,6 +42,8 @@ type sending struct {
 	merge    merging
 	// occurrence, if set, makes all sendings that share it one.
 	occurrence string
+	// sagaTicket is set for a command that a saga's instance will wait for.
+	sagaTicket string
 }
 
 func (from *sender) send(ctx context.Context, msg message.Message, s *sending, options []SendOption) (err error) {
@@ -63,6 +66,9 @@ func (from *sender) send(ctx context.Context, msg message.Message, s *sending, o
 	}
 	observe.Inject(ctx, &s.envelope)
 
+	if !s.publish && s.outbox == nil {
+		s.sagaTicket = from.queues.Runner().CommandTicket(ctx)
+	}
 	if s.merge != (merging{}) {
 		err = from.prepareMerge(ctx, s)
 		if err != nil {
@@ -106,7 +112,7 @@ func (from *sender) address(msg message.Message, route *route, s *sending) ([]wo
 
 	entryFor := func(queue, operation string, relay bool) durability.Entry {
 		entry := newEntry(queue, operation, s.envelope, encoded)
-		entry.At, entry.Delay, entry.Ticket = s.at, s.delay, s.ticket
+		entry.At, entry.Delay, entry.Ticket = s.at, s.delay, cmp.Or(s.sagaTicket, s.ticket)
 		entry.Merge = s.merge.forEntry(&entry, s.envelope.Caller.Tenant)
 		switch {
 		case s.occurrence != "":
@@ -120,7 +126,7 @@ func (from *sender) address(msg message.Message, route *route, s *sending) ([]wo
 	for _, to := range local {
 		entry := entryFor(to.Queue.Name, to.Operation, to.Relay != nil)
 		// Some of a group's messages may have to be stored, and only one place can keep their order.
-		mustBeStored := from.options.Store != nil && (entry.InboxKey != nil || s.outbox != nil || entry.Group != "" || entry.Merge != nil)
+		mustBeStored := from.options.Store != nil && (entry.InboxKey != nil || s.outbox != nil || entry.Group != "" || entry.Merge != nil || s.sagaTicket != "")
 		sends = append(sends, work.Send{Envelope: &s.envelope, Entry: entry, InMemory: to.Queue.InMemory() && !mustBeStored})
 	}
 	if s.publish {
@@ -140,6 +146,9 @@ func (s *sending) check() error {
 	}
 	if err := text.CheckName(s.ticket); s.ticket != "" && err != nil {
 		return fmt.Errorf("the ticket %w", err)
+	}
+	if s.sagaTicket != "" && (s.ticket != "" || s.merge != merging{}) {
+		return errors.New("a saga's command cannot have bus.Ticket, bus.Unique or bus.Debounce, since its instance waits for it: set a timer, or publish an event")
 	}
 	if s.at.Year() > 9999 {
 		return fmt.Errorf("the time of delivery is in the year %d, and the limit is 9999", s.at.Year())

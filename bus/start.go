@@ -50,6 +50,9 @@ func (b *Bus) open(ctx context.Context) error {
 	if err := b.queues.CheckLimits(ctx); err != nil {
 		return err
 	}
+	if err := b.sagas.open(ctx); err != nil {
+		return err
+	}
 	if err := b.deduplicator.Start(ctx); err != nil {
 		return err
 	}
@@ -66,6 +69,7 @@ func (b *Bus) open(ctx context.Context) error {
 	b.queues.Start(instances)
 	if store != nil {
 		b.life.upkeep.Go(b.sweepEnvelopes)
+		b.sagas.start()
 		if err := store.SaveManifest(ctx, encoded); err != nil {
 			b.observer.Log.Warn("the manifest could not be stored for the console", "error", err)
 		}

@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/internal/fingerprint"
 	"github.com/gulobus/gulo/internal/handler"
+	"github.com/gulobus/gulo/internal/sagas"
 	"github.com/gulobus/gulo/internal/work"
 	"github.com/gulobus/gulo/message"
 )
@@ -53,10 +55,10 @@ func (b binder) bindChain(chain []handler.Definition) error {
 		return err
 	case newest.name == oldName:
 		return fmt.Errorf("both types are named %q: give the newer one a name of its own", oldName)
-	case len(newest.local()) == 0:
+	case len(newest.local())+len(newest.sagaOnly) == 0:
 		return fmt.Errorf("%s has no handler: register one", newest.name)
 	}
-	for _, to := range newest.local() {
+	for _, to := range slices.Concat(newest.local(), newest.sagaOnly) {
 		if _, retired := b.routes.retired[operationOf(oldName, to.definition)]; !retired {
 			b.bindUpgraded(old, to, converter(chain, to.definition.Message))
 		}
@@ -112,6 +114,9 @@ func (b binder) bindUpgraded(old reflect.Type, to *binding, upgrade conversion) 
 	if hook := definition.OnDead; hook != nil && hook.Message == to.definition.Message {
 		definition.OnDead = &handler.DeadHook{Message: old, Handle: upgrading(hook.Handle, upgrade)}
 	}
+	if definition.Step.Has(sagas.LinkStep) {
+		definition.Step = upgradedStep(*definition.Step, upgrade)
+	}
 	definition.Authorizers = []handler.Authorizer{{Message: old, Allow: admitUpgraded(to.definition.Authorizers, upgrade)}}
 	var keyedBy *binding
 	if definition.Policy.Rules().KeyFromMessage {
@@ -139,6 +144,18 @@ func (b binder) bindUpgraded(old reflect.Type, to *binding, upgrade conversion) 
 		call.Message, _ = upgrade(original) // its admission has shown that it converts
 		return call
 	}
+}
+
+func upgradedStep(step handler.Step, upgrade conversion) *handler.Step {
+	locate := step.Locate
+	step.Locate = func(ctx context.Context, msg message.Message) (sagas.Identity, error) {
+		upgraded, err := upgrade(msg)
+		if err != nil {
+			return sagas.Identity{}, err
+		}
+		return locate(ctx, upgraded)
+	}
+	return &step
 }
 
 func upgrading(handle handler.Func, upgrade conversion) handler.Func {

@@ -59,6 +59,6 @@ type BatchSealer interface {
 
 // TimeAdvancer is a [Store] that a test can age, as bustest's Advance does. Never use it in production.
 type TimeAdvancer interface {
-	// AdvanceTime acts as if that much time had passed for delays, rates, merges, the inbox and the windows of finished claims. Leases stay as they are.
+	// AdvanceTime acts as if that much time had passed for delays, rates, merges, sagas, the inbox and the windows of finished claims. Leases stay as they are.
 	AdvanceTime(ctx context.Context, by time.Duration) error
 }

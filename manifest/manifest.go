@@ -50,6 +50,8 @@ type Operation struct {
 	Message string `json:"message,omitempty"`
 	// Subscriber is the name of an event's handler. It is empty for a command, a request or a stream.
 	Subscriber string `json:"subscriber,omitempty"`
+	// Saga names the saga that a handler is a step of, if any.
+	Saga string `json:"saga,omitempty"`
 	// UpgradesTo is set where handlers.Upgrade passes Message on to the handler of a newer one, and names that handler.
 	UpgradesTo string `json:"upgrades_to,omitempty"`
 	// Queue is where a handler's sent and published messages wait.

@@ -3,6 +3,8 @@ package bustest
 import (
 	"math"
 	"time"
+
+	"github.com/gulobus/gulo/internal/sagas"
 )
 
 // never is the wait for the next message when there is none.
@@ -77,6 +79,22 @@ func (b *Bus) nextStart(since *lull) (next time.Duration, known bool) {
 		*since = lull{}
 	}
 	return next, s.inHand.Load() == 0 && b.events.Load() == events
+}
+
+// undoPatience is how long Advance waits, after its span, for a saga to send its next undo.
+const undoPatience = 200 * time.Millisecond
+
+// nextReview returns how long it is until a saga next looks at what an instance waits for.
+func (b *Bus) nextReview() time.Duration {
+	b.t.Helper()
+	scheduled, err := b.watched.ScheduledEntries(b.t.Context(), 100)
+	b.check(err)
+	for _, entry := range scheduled {
+		if entry.Name == sagas.ReviewName {
+			return time.Until(entry.At)
+		}
+	}
+	return never
 }
 
 func (b *Bus) check(err error) {

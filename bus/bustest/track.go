@@ -4,11 +4,13 @@ import (
 	"context"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/gulobus/gulo/internal/codec"
 	"github.com/gulobus/gulo/internal/port"
+	"github.com/gulobus/gulo/internal/sagas"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -23,6 +25,8 @@ type Report struct {
 	Sent []message.Envelope
 	// Refused has the repeats that were acknowledged without a run, and Retried each try that was put back.
 	Handled, Refused, Retried, Discarded, Dead []Delivery
+	// Parked has the messages that a saga set aside. Each is delivered again once its turn comes.
+	Parked []Delivery
 }
 
 // Delivery is one handler's turn with one message.
@@ -90,6 +94,9 @@ func (b *Bus) Advance(span time.Duration) Report {
 			span -= step
 		}
 		b.awaitIdle(2 * immediateRetry)
+		for wait := b.nextReview(); wait < undoPatience; wait = b.nextReview() {
+			b.awaitIdle(max(wait, 2*immediateRetry))
+		}
 		return nil
 	})
 }
@@ -107,7 +114,7 @@ func (b *Bus) recording(action func(context.Context) error) Report {
 }
 
 func (b *Bus) hear(event port.Event) {
-	if r := b.report.Load(); r != nil {
+	if r := b.report.Load(); r != nil && !strings.HasPrefix(event.Operation, sagas.ReviewName+"/") {
 		r.record(event)
 	}
 	b.events.Add(1)
@@ -127,6 +134,7 @@ func (r *recorder) record(event port.Event) {
 	defer r.mu.Unlock()
 	ends := map[port.EventKind]*[]Delivery{
 		port.Handled: &r.Handled, port.Refused: &r.Refused, port.Retried: &r.Retried, port.Discarded: &r.Discarded, port.Dead: &r.Dead,
+		port.Parked: &r.Parked,
 	}
 	if list := ends[event.Kind]; list != nil {
 		*list = append(*list, Delivery{Handler: event.Operation, Envelope: event.Envelope, Err: event.Err})

@@ -1,4 +1,4 @@
-// Command gulo operates a service's stores: it migrates them, shows queues and
+// Command gulo operates a service's stores: it migrates them, shows queues, sagas and
 // instances, finds and frees keys, replays dead letters, and serves the console.
 package main
 
@@ -40,6 +40,7 @@ type commandLine struct {
 	Queue     queueCommand     `cmd:"" help:"Pause or resume a queue."`
 	Keys      keysCommand      `cmd:"" help:"Find, release and resolve the keys that clients sent."`
 	Dead      deadCommand      `cmd:"" help:"List, replay and discard dead letters."`
+	Sagas     sagasCommand     `cmd:"" help:"List, show and abort the instances of sagas, and mend stuck ones."`
 	Instances instancesCommand `cmd:"" help:"List the instances and their handlers, or forget one that is gone."`
 	Manifest  manifestCommand  `cmd:"" help:"List the operations that the instances serve, and what each promises after a crash."`
 	Migrate   migrateCommand   `cmd:"" help:"Create or upgrade Gulo's tables."`

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/gulobus/gulo/admin"
@@ -14,8 +16,9 @@ import (
 type statusCommand struct{}
 
 type statusJSON struct {
-	Queues    []durability.QueueStats `json:"queues"`
-	Schedules []scheduleJSON          `json:"schedules"`
+	Queues     []durability.QueueStats `json:"queues"`
+	Schedules  []scheduleJSON          `json:"schedules"`
+	StuckSagas map[string]int          `json:"stuck_sagas,omitempty"`
 }
 
 type scheduleJSON struct {
@@ -24,7 +27,7 @@ type scheduleJSON struct {
 }
 
 func (statusCommand) Run(ctx context.Context, a *admin.Admin, named *stores, term *terminal) error {
-	status := statusJSON{[]durability.QueueStats{}, []scheduleJSON{}}
+	status := statusJSON{Queues: []durability.QueueStats{}, Schedules: []scheduleJSON{}}
 	queues, err := a.Queues(ctx)
 	if kind, _ := kindOf(named.Database); kind == kindRedis && errors.Is(err, admin.ErrNoEnvelopes) {
 		return term.print(status, func(p *page) { p.line("Redis answers. It keeps only keys: see gulo keys find.") })
@@ -34,6 +37,10 @@ func (statusCommand) Run(ctx context.Context, a *admin.Admin, named *stores, ter
 	}
 	schedules, err := a.Schedules(ctx)
 	if err != nil {
+		return err
+	}
+	status.StuckSagas, err = a.StuckSagas(ctx)
+	if err != nil && !errors.Is(err, admin.ErrNoSagas) {
 		return err
 	}
 	status.Queues = append(status.Queues, queues...)
@@ -59,6 +66,9 @@ func (s statusJSON) describe(p *page) {
 		if q.Paused {
 			p.line("The queue %s is paused: see gulo queue resume.", q.Queue)
 		}
+	}
+	for _, saga := range slices.Sorted(maps.Keys(s.StuckSagas)) {
+		p.line("The saga %s has %s: see gulo sagas --stuck.", saga, display.Plural(s.StuckSagas[saga], "stuck instance"))
 	}
 
 	if len(s.Schedules) > 0 {

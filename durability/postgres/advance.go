@@ -24,6 +24,8 @@ func (s *Store) AdvanceTime(ctx context.Context, by time.Duration) error {
 		{durability.Envelopes, migration.First, `inbox SET expires_at = expires_at - ` + span},
 		{durability.Envelopes, flowVersion, `queue_limits SET counted_at = counted_at - ` + span},
 		{durability.Envelopes, flowVersion, `merges SET due_at = due_at - ` + span + `, limit_at = limit_at - ` + span},
+		{durability.Envelopes, sagaVersion, `sagas SET sweep_at = sweep_at - ` + span + ` WHERE sweep_at IS NOT NULL`},
+		{durability.Envelopes, sagaVersion, `saga_parked SET expires_at = expires_at - ` + span},
 	} {
 		if s.migrated(aging.part, aging.version) {
 			t.add(`UPDATE {schema}.`+aging.statement, by.Microseconds())

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/sagas"
 )
 
 // statementsPerTimeCheck, with groupStatementTime, bounds how far a trip can run past groupPatience.
@@ -33,7 +34,7 @@ const (
 
 	// checkConstraints runs the deferred triggers, for which COMMIT would have no time limit.
 	checkConstraints = `SET CONSTRAINTS ALL IMMEDIATE`
-	// The fences need the plans that suit a full table. Nothing of the application's runs after them.
+	// Sagas and the fences need the plans that suit a full table. Nothing of the application's runs after them.
 	forbidScans = `SET LOCAL enable_seqscan = off`
 
 	// These fail as the seal of a row that is not there does, unless they change every row.
@@ -75,6 +76,7 @@ func (t *groupTrip) plan() {
 
 	var claims []*dedup.Change
 	var deliveries []*durability.Receipt
+	var steps []*sagas.Change
 	unchecked := 0
 	for i, m := range t.members {
 		for _, statement := range m.Statements {
@@ -84,6 +86,9 @@ func (t *groupTrip) plan() {
 			}
 			t.add(step{kind: running, member: i, sql: statement.SQL, args: statement.Args})
 			unchecked++
+		}
+		if m.Saga != nil {
+			steps = append(steps, m.Saga)
 		}
 		t.entries = append(t.entries, m.Seal.Entries...)
 		for _, changes := range [...][]dedup.Change{m.Seal.NestedClaims, m.Seal.Claims} {
@@ -99,6 +104,12 @@ func (t *groupTrip) plan() {
 		}
 	}
 	t.add(step{kind: sealing, sql: checkConstraints})
+	if len(claims) > 1 || len(deliveries) > 1 || len(steps) > 0 {
+		t.add(step{kind: sealing, sql: forbidScans})
+	}
+	if len(steps) > 0 {
+		t.store.planSagas(steps, func(template string, args ...any) { t.add(step{kind: sealing, sql: t.store.sql(template), args: args}) })
+	}
 	if len(t.entries) > 0 {
 		template, args := enqueueStatement(t.store.storable.entries(t.entries))
 		t.add(step{kind: sealing, sql: t.store.sql(template), args: args})
@@ -109,9 +120,6 @@ func (t *groupTrip) plan() {
 
 func (t *groupTrip) planFences(claims []*dedup.Change, deliveries []*durability.Receipt) {
 	b := t.columns
-	if len(claims) > 1 || len(deliveries) > 1 {
-		t.add(step{kind: sealing, sql: forbidScans})
-	}
 	if len(claims) > 0 {
 		addColumn(b, pgtype.UUIDOID, claims, func(to []byte, c **dedup.Change) []byte { return append(to, slotOf(&(*c).ID)...) })
 		addInts(b, claims, func(c **dedup.Change) int64 { return (*c).Token })

@@ -77,6 +77,7 @@ func (s *Store) SweepEnvelopes(ctx context.Context, limit int) (total int, err e
 		{"activity", `minute < statement_timestamp() - interval '24 hours'`, migration.First},
 		{"envelope_renewals", `expires_at < statement_timestamp()`, migration.First},
 		{"merges", `due_at < statement_timestamp() AND (SELECT true FROM {schema}.envelopes WHERE sequence = merges.sequence) IS NULL`, flowVersion},
+		{"sagas", sweepableSaga, sagaVersion},
 	} {
 		if total >= limit || (stale.version > migration.First && !s.migrated(durability.Envelopes, stale.version)) {
 			break

@@ -114,19 +114,26 @@ const addToTally = `SELECT set_config('gulo.tally', (concat('0', current_setting
 
 // AddToTally lets the bus notice that a handler's savepoint has undone a nested handler's writes.
 func (t *transaction) AddToTally(ctx context.Context, n int) (total int, err error) {
-	err = t.guard.enterStatement(ctx)
+	err = t.afterHandler(ctx, func() error { return t.conn.QueryRow(ctx, addToTally, n).Scan(&total) })
+	return total, err
+}
+
+// afterHandler sends the bus's own statements. It first names what a handler has done
+// to the transaction, at which their errors would only hint. It fails as a commit does.
+func (t *transaction) afterHandler(ctx context.Context, send func() error) error {
+	err := t.guard.enterStatement(ctx)
 	if err != nil {
-		return 0, errors.Join(sqltx.ErrLeftOpen, err)
+		return errors.Join(sqltx.ErrLeftOpen, err)
 	}
 	defer t.guard.leave()
 	t.noteSending()
 	err = t.checkCommittable()
 	if err != nil {
-		return 0, err
+		return err
 	}
-	err = t.conn.QueryRow(ctx, addToTally, n).Scan(&total)
+	err = send()
 	t.noteAnswer(err)
-	return total, t.endingError(err)
+	return t.endingError(err)
 }
 
 func (t *transaction) Cancel(ctx context.Context, ticket string) (int, error) {

@@ -23,6 +23,8 @@ func (s *Store) AdvanceTime(ctx context.Context, by time.Duration) error {
 			{durability.Envelopes, migration.First, `gulo_inbox SET expires_at = expires_at - ?1`},
 			{durability.Envelopes, flowVersion, `gulo_queue_limits SET counted_at = counted_at - ?1`},
 			{durability.Envelopes, flowVersion, `gulo_merges SET due_at = due_at - ?1, limit_at = limit_at - ?1`},
+			{durability.Envelopes, sagaVersion, `gulo_sagas SET sweep_at = sweep_at - ?1 WHERE sweep_at IS NOT NULL`},
+			{durability.Envelopes, sagaVersion, `gulo_saga_parked SET expires_at = expires_at - ?1`},
 		} {
 			if err == nil && s.migrated(aging.part, aging.version) {
 				_, err = w.exec(ctx, `UPDATE `+aging.statement, by.Microseconds())

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/migration"
 )
 
 const activityRetention = 24 * time.Hour
@@ -24,17 +25,27 @@ func (s *Store) SweepClaims(ctx context.Context, limit int) (int, error) {
 }
 
 // SweepEnvelopes implements durability.Store.
-func (s *Store) SweepEnvelopes(ctx context.Context, limit int) (int, error) {
-	keys, err := s.sweep(ctx, "gulo_inbox", "inbox_key", "expires_at < ?", now(), limit)
-	if err != nil {
-		return 0, err
+func (s *Store) SweepEnvelopes(ctx context.Context, limit int) (total int, err error) {
+	for _, stale := range [...]struct {
+		table, key, condition string
+		age                   time.Duration
+		version               int
+	}{
+		{"gulo_inbox", "inbox_key", "expires_at < ?", 0, migration.First},
+		{"gulo_activity", "minute, queue", "minute < ?", activityRetention, migration.First},
+		{"gulo_merges", "sequence", "due_at < ? AND NOT " + stillStored, 0, flowVersion},
+		{"gulo_sagas", "number", sweepableSaga, 0, sagaVersion},
+	} {
+		if stale.version > migration.First && !s.migrated(durability.Envelopes, stale.version) {
+			break
+		}
+		deleted, err := s.sweep(ctx, stale.table, stale.key, stale.condition, now()-stale.age.Microseconds(), limit-total)
+		total += deleted
+		if err != nil {
+			return total, err
+		}
 	}
-	minutes, err := s.sweep(ctx, "gulo_activity", "minute, queue", "minute < ?", now()-activityRetention.Microseconds(), limit-keys)
-	if err != nil || !s.migrated(durability.Envelopes, flowVersion) {
-		return keys + minutes, err
-	}
-	merges, err := s.sweep(ctx, "gulo_merges", "sequence", "due_at < ? AND NOT "+stillStored, now(), limit-keys-minutes)
-	return keys + minutes + merges, err
+	return total, nil
 }
 
 // sweep deletes up to limit rows that meet a condition on an indexed time. It takes no lock if there are none.

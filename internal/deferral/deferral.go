@@ -7,6 +7,7 @@ import (
 	"database/sql"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/sagas"
 )
 
 // Statement is a write that waits for a commit. Nothing changes it once it is made.
@@ -34,12 +35,17 @@ type Tx interface {
 // Commit is all that one call stores.
 type Commit struct {
 	Statements []Statement
-	Seal       durability.Seal
-	Isolation  sql.IsolationLevel
+	// Saga is set for a saga's step.
+	Saga      *sagas.Change
+	Seal      durability.Seal
+	Isolation sql.IsolationLevel
 }
 
 // Bytes is about the commit's size on the wire.
 func (c *Commit) Bytes() (bytes int) {
+	if c.Saga != nil {
+		bytes = c.Saga.Bytes()
+	}
 	for i := range c.Statements {
 		bytes += c.Statements[i].Bytes
 	}

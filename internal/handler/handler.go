@@ -57,6 +57,8 @@ type Definition struct {
 	OnDead        *DeadHook
 	// Batch is set if Handle also takes what Batch.Collect returns.
 	Batch *Batch
+	// Step is set for a saga's handler.
+	Step *Step
 }
 
 // Batch says how many queued messages a handler takes at once, and how long the first waits for the others.

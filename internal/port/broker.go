@@ -75,6 +75,7 @@ const (
 	Refused   EventKind = "REFUSED" // a repeat, acknowledged without a run
 	Discarded EventKind = "DISCARDED"
 	Merged    EventKind = "MERGED" // another message with its Unique or Debounce name runs in its place
+	Parked    EventKind = "PARKED" // a saga has set it aside, and will queue it again
 	Dead      EventKind = "DEAD"
 	Canceled  EventKind = "CANCELED"
 	// Unheard is an event published with no subscriber.

@@ -10,6 +10,7 @@ import (
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/handler"
 	"github.com/gulobus/gulo/internal/observe"
+	"github.com/gulobus/gulo/internal/sagas"
 	"github.com/gulobus/gulo/manifest"
 	"github.com/gulobus/gulo/message"
 )
@@ -44,6 +45,7 @@ type Bus interface {
 	Enqueuer(msg reflect.Type) (Target, error)
 
 	Queues() Queues
+	SagaHost() sagas.Host
 }
 
 // Queues is how tests watch and drive a bus's queues.

@@ -43,9 +43,9 @@ func UnknownMessage(name string) error {
 
 // outcome is all that is known when a delivery's handler or relay has returned.
 type outcome struct {
-	err               error
-	stage             work.Stage
-	replayed, relayed bool
+	err                       error
+	stage                     work.Stage
+	replayed, parked, relayed bool
 	// interrupted says that a stop or a lost lease ended its context.
 	interrupted bool
 	// metOutage says that the bus's own store failed it.
@@ -74,6 +74,8 @@ func decide(o outcome) decision {
 	switch {
 	case o.replayed:
 		return decision{kind: port.Refused, err: dedup.ErrDuplicate}
+	case o.parked:
+		return decision{kind: port.Parked}
 	case o.err == nil:
 		return decision{kind: port.Handled}
 	}

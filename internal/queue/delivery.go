@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/retry"
+	"github.com/gulobus/gulo/internal/sagas"
 	"github.com/gulobus/gulo/internal/work"
 	"github.com/gulobus/gulo/message"
 )
@@ -137,8 +139,15 @@ func (d *delivery) relay(ctx context.Context, to *Recipient) decision {
 	return decide(d.outcome(to, work.Result{Stage: work.Running}, err))
 }
 
+func (d *delivery) decode(to *Recipient) (message.Message, error) {
+	if to.Handler.Step.Has(sagas.LinkReview) {
+		return reflect.Zero(to.Handler.Message).Interface(), nil
+	}
+	return codec.New(to.Handler.Message, d.envelope.Body, d.envelope.ContentType)
+}
+
 func (d *delivery) runHandler(ctx context.Context, to *Recipient) decision {
-	msg, err := codec.New(to.Handler.Message, d.envelope.Body, d.envelope.ContentType)
+	msg, err := d.decode(to)
 	if err != nil {
 		return deadLetter(d.Attempts, ReasonMalformed, fmt.Errorf("decode %s: %w", to.MessageName, err))
 	}
@@ -150,6 +159,7 @@ func (d *delivery) runHandler(ctx context.Context, to *Recipient) decision {
 		}
 	}
 	d.run.MessageID, d.run.Sequence, d.run.Timeout = d.MessageID, d.Sequence, to.Queue.Options.HandlerTimeout
+	d.run.Ticket, d.run.Group = d.Ticket, d.Group
 	if to.takesBatches() {
 		d.run.Batching = d.batching(to)
 	}
@@ -157,7 +167,7 @@ func (d *delivery) runHandler(ctx context.Context, to *Recipient) decision {
 		d.run.Receipts = []durability.Receipt{d.Receipt}
 	}
 	// A hook hears of a message that failed its admission too.
-	call := work.Call{Message: msg, Envelope: &d.envelope, Delivery: &d.run, Admitted: to.IsHook}
+	call := work.Call{Message: msg, Envelope: &d.envelope, Delivery: &d.run, Admitted: to.IsHook || to.Handler.Step.Has(sagas.LinkTakeover)}
 	result, err := d.worker.queue.set.runner.Run(handler.WithDelivery(ctx, &d.facts), to.Handler, call)
 	d.started = result.Stage == work.Running
 	return decide(d.outcome(to, result, err))
@@ -165,7 +175,7 @@ func (d *delivery) runHandler(ctx context.Context, to *Recipient) decision {
 
 func (d *delivery) outcome(to *Recipient, result work.Result, err error) outcome {
 	if err == nil {
-		return outcome{replayed: result.Replayed}
+		return outcome{replayed: result.Replayed, parked: result.Parked}
 	}
 	return outcome{
 		err: err, stage: result.Stage, relayed: to.Relay != nil,

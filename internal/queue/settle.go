@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"time"
@@ -38,8 +39,9 @@ func (decided decision) settlement(receipt durability.Receipt) durability.Settle
 func (d *delivery) settle(decided decision) {
 	w, set := d.worker, d.worker.queue.set
 	if !d.run.Settled() && decided.kind != port.Merged {
+		decided = d.keptForSaga(decided)
 		hook := d.hookEntry(decided)
-		recorded := d.record(decided.settlement(d.Receipt), hook)
+		recorded := d.linkToSaga(decided) && d.record(decided.settlement(d.Receipt), hook)
 		if !recorded {
 			return
 		}
@@ -75,18 +77,23 @@ func (d *delivery) record(settlement durability.Settlement, hook *durability.Ent
 		if err == nil {
 			return true
 		}
-		patient := pause.For(ctx, retry.Backoff(10*time.Millisecond, 250*time.Millisecond, tries))
+		patient := pauseAfter(ctx, tries)
 		if !patient {
 			return false
 		}
 	}
 }
 
+// pauseAfter reports false if ctx ends first.
+func pauseAfter(ctx context.Context, tries int) bool {
+	return pause.For(ctx, retry.Backoff(10*time.Millisecond, 250*time.Millisecond, tries))
+}
+
 func (d *delivery) log(decided decision) {
 	config := d.worker.queue.set.config
 	level, what := slog.LevelInfo, ""
 	switch {
-	case decided.kind == port.Handled, decided.kind == port.Merged:
+	case decided.kind == port.Handled, decided.kind == port.Merged, decided.kind == port.Parked:
 		return
 	case decided.kind == port.Refused:
 		what = "a repeated message was acknowledged without a run"

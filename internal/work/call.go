@@ -30,7 +30,7 @@ type Call struct {
 
 // Delivery is what a run knows of the queued message that it handles.
 type Delivery struct {
-	MessageID string
+	MessageID, Ticket, Group string
 	// Sequence is its place in its queue.
 	Sequence int64
 	// Receipts are settled by the run's commit. A queue in memory gives none.
@@ -65,5 +65,7 @@ type Result struct {
 	Reply any
 	// Replayed says that Reply is a stored one, and the handler did not run.
 	Replayed bool
-	Stage    Stage
+	// Parked says that a saga has set the message aside, and no step ran.
+	Parked bool
+	Stage  Stage
 }

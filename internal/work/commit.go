@@ -92,7 +92,7 @@ func (r *run) commitRoot(whole *part) error {
 	var err error
 	switch {
 	// Wherever its claim is, a guarded call's sends must outwait a short outage: a failure would free the key.
-	case whole != nil, len(done.deferred.statements) > 0, sends && (settles || guarded), settles && guarded && r.runner.ClaimsInStore:
+	case whole != nil, done.waitForCommit(), sends && (settles || guarded), settles && guarded && r.runner.ClaimsInStore:
 		err = r.commitSeal(ctx, whole, seal, done)
 	case sends:
 		err = r.runner.Enqueue(ctx, seal.Entries)

@@ -26,6 +26,11 @@ func (d *deferredWrites) add(from context.Context, statements ...deferral.Statem
 	d.statements = append(d.statements, statements...)
 }
 
+// waitForCommit reports whether there are writes that only the commit will send.
+func (e *effects) waitForCommit() bool {
+	return len(e.deferred.statements) > 0 || e.sagaChange() != nil
+}
+
 var _ deferral.Run = (*run)(nil)
 
 // Defer serves postgres.Defer.
@@ -88,12 +93,16 @@ func (r *run) commitDeferred(ctx context.Context, whole *part, seal durability.S
 	if whole != nil {
 		return r.commitInTransaction(ctx, whole.transaction, seal, done)
 	}
-	outcome := r.commitInGroup(ctx, &deferral.Commit{Statements: done.deferred.statements, Seal: seal, Isolation: r.handler.Isolation})
+	outcome := r.commitInGroup(ctx, &deferral.Commit{Statements: done.deferred.statements, Saga: done.sagaChange(), Seal: seal, Isolation: r.handler.Isolation})
 	if !outcome.Alone {
 		return outcome.Err
 	}
 
-	waiting, cancel := context.WithTimeout(context.WithoutCancel(done.deferred.from), r.runner.Durability.TransactionWait)
+	from := done.deferred.from
+	if from == nil {
+		from = ctx
+	}
+	waiting, cancel := context.WithTimeout(context.WithoutCancel(from), r.runner.Durability.TransactionWait)
 	defer cancel()
 	defer context.AfterFunc(r.runner.Patience, cancel)()
 	if outcome.Seats != nil {
@@ -116,6 +125,9 @@ func (r *run) commitDeferred(ctx context.Context, whole *part, seal durability.S
 }
 
 func (r *run) commitInGroup(ctx context.Context, commit *deferral.Commit) deferral.Outcome {
+	if r.runner.grouper == nil {
+		return deferral.Outcome{Alone: true}
+	}
 	may, otherwise := r.runner.grouper.MayGroup(commit)
 	if !may {
 		return otherwise
@@ -130,6 +142,9 @@ func (r *run) commitInGroup(ctx context.Context, commit *deferral.Commit) deferr
 // commitInTransaction leaves the transaction to rollback if a statement fails, as if that were the handler's own.
 func (r *run) commitInTransaction(ctx context.Context, t *transaction, seal durability.Seal, done *effects) error {
 	err := r.runDeferred(ctx, t, done.deferred.statements)
+	if change := done.sagaChange(); change != nil && err == nil {
+		err = r.runner.saveSaga(ctx, t, change)
+	}
 	if err != nil {
 		return err
 	}
@@ -143,6 +158,9 @@ func (r *run) commitInTransaction(ctx context.Context, t *transaction, seal dura
 // runDeferred has a trip and a time limit of its own, so that a slow statement
 // is known not to have committed, and cannot pass for an outage.
 func (r *run) runDeferred(ctx context.Context, t *transaction, statements []deferral.Statement) error {
+	if len(statements) == 0 {
+		return nil
+	}
 	limit := cmp.Or(max(r.timeLimit(), 0), r.runner.Durability.TransactionWait)
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()

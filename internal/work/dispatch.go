@@ -74,8 +74,14 @@ func (r *run) executeUnderClaim(ctx context.Context) error {
 			r.claim = own
 		}
 		err := r.execute(guarded)
+		if err == nil && r.result.Parked {
+			err = errParked
+		}
 		return r.storedReply, err
 	})
+	if errors.Is(err, errParked) {
+		return nil
+	}
 	if err != nil || !answer.Replayed {
 		return err
 	}

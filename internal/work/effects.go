@@ -36,6 +36,8 @@ type effects struct {
 	// claims are those of nested runs.
 	claims   []completion
 	deferred deferredWrites
+	// turn is set once a saga's step has its instance's turn.
+	turn *turn
 	// tally is how many nested runs the transaction's own tally must still count at the commit.
 	tally int
 	// afterwards are called when the transaction has ended, either way. Only a root has them.

@@ -54,6 +54,9 @@ func NewHandler(definition handler.Definition, messageName, operation string, sh
 	for _, wrap := range slices.Backward(middleware) {
 		h.Handle = wrap(h.Handle)
 	}
+	if h.Step != nil {
+		h.Handle = h.Step.Around(h.Handle)
+	}
 	return h
 }
 

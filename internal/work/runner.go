@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"runtime/debug"
+	"time"
 
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/ability"
@@ -15,6 +16,7 @@ import (
 	"github.com/gulobus/gulo/internal/errmark"
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/internal/refusal"
+	"github.com/gulobus/gulo/internal/sagas"
 )
 
 // Config is what all runs on one bus share.
@@ -27,6 +29,7 @@ type Config struct {
 	Durability durability.Options
 	Observer   *observe.Observer
 	Queues     Queues
+	SagaHost   sagas.Host
 	// Patience ends when a stopping bus will wait no longer for the work in hand.
 	Patience context.Context
 }
@@ -42,6 +45,8 @@ type Queues interface {
 	Withhold(ticket string) (count int, resolve func(drop bool))
 	// Canceled follows the withdrawal of messages with these tickets.
 	Canceled(tickets []string)
+	// WakeAfter makes a queue's worker look in the store after a delay.
+	WakeAfter(queue string, delay time.Duration)
 }
 
 // Runner runs the handlers of one bus.
@@ -52,6 +57,7 @@ type Runner struct {
 	outages durability.OutageDetector
 	grouper deferral.Grouper
 	groups  *batch.Batcher[*deferral.Commit, deferral.Outcome]
+	turns   *turns
 }
 
 // NewRunner returns a Runner.
@@ -62,6 +68,9 @@ func NewRunner(config Config) *Runner {
 	runner.grouper, _ = ability.FindReplacement[deferral.Grouper](config.Store)
 	if runner.grouper != nil {
 		runner.groups = runner.newGroups()
+	}
+	if taker, ok := sagas.StoreOf(config.Store).(sagas.TurnTaker); ok {
+		runner.turns = runner.newTurns(taker)
 	}
 	return runner
 }
@@ -105,6 +114,15 @@ func (runner *Runner) noteOutage(ctx context.Context) {
 			r.call.Delivery.metOutage.Store(true)
 		}
 	}
+}
+
+// AskStore calls the store within its time limit, and words a failure as [Runner.StoreFailure] does.
+func (runner *Runner) AskStore(ctx context.Context, call func(context.Context) error) error {
+	err := runner.withStoreTimeout(ctx, call)
+	if err != nil {
+		return runner.StoreFailure(ctx, err)
+	}
+	return nil
 }
 
 func (runner *Runner) withStoreTimeout(ctx context.Context, call func(context.Context) error) error {

@@ -22,7 +22,7 @@ func (r *run) commitSeal(ctx context.Context, whole *part, seal durability.Seal,
 		err = r.checkTally(ctx, whole.transaction, done.tally)
 	}
 	switch {
-	case err == nil && len(done.deferred.statements) > 0:
+	case err == nil && done.waitForCommit():
 		err = r.commitDeferred(ctx, whole, seal, done)
 	case whole != nil:
 		err = r.runner.endTransaction(ctx, whole.transaction, seal, err)
