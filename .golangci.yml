@@ -38,7 +38,7 @@ linters:
         - name: package-comments
         - name: receiver-naming
         - name: var-naming
-    # From the top: cmd and samples; admin and console; transports; internal/forward;
+    # From the top: cmd and samples; admin and console; transports and saga; internal/forward;
     # internal/broker; bus; internal/queue; internal/work and internal/registry;
     # handlers; the stores; durability; dedup; message. Each "below" rule keeps
     # one layer from all that lie under it.
@@ -47,6 +47,7 @@ linters:
         below-admin-and-console:
           list-mode: lax
           files:
+            - "${base-path}/saga/**"
             - "${base-path}/transports/**"
             - "${base-path}/internal/forward/**"
             - "${base-path}/internal/broker/**"
@@ -78,6 +79,7 @@ linters:
             - "!$test"
           deny:
             - { pkg: github.com/gulobus/gulo/transports, desc: imports point down }
+            - { pkg: github.com/gulobus/gulo/saga, desc: imports point down }
         below-forward:
           list-mode: lax
           files:
@@ -228,7 +230,8 @@ linters:
             - "${base-path}/handlers/**"
             - "${base-path}/bus/**"
             - "${base-path}/transports/**"
-            - "${base-path}/internal/{forward,broker,queue,work,registry}/**"
+            - "${base-path}/saga/**"
+            - "${base-path}/internal/{forward,broker,queue,work,registry,sagas}/**"
             - "!${base-path}/bus/bustest/**"
             - "!$test"
           deny:
@@ -260,6 +263,7 @@ linters:
             - "${base-path}/handlers/**"
             - "${base-path}/bus/**"
             - "${base-path}/transports/**"
+            - "${base-path}/saga/**"
             - "${base-path}/admin/**"
             - "${base-path}/console/**"
             - "${base-path}/internal/**"

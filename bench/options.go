@@ -23,8 +23,8 @@ type options struct {
 	postgres            []string
 	allVariants         bool
 
-	replayKeys, liveKeys, backlog int
-	window                        time.Duration
+	replayKeys, liveKeys, backlog, waiting int
+	window                                 time.Duration
 
 	json, list, short      bool
 	cpuProfile, memProfile string
@@ -33,7 +33,7 @@ type options struct {
 func parseOptions(args []string, usage io.Writer) (o options, err error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	flags.Func("scenario", "`names` of scenarios, or all (default: claim,grpc,http,replay,sealed,deferred,sqltx,route,queue,queue-tx)", appendList(&o.scenarios))
+	flags.Func("scenario", "`names` of scenarios, or all (default: claim,grpc,http,replay,sealed,deferred,sqltx,route,queue,queue-tx,saga)", appendList(&o.scenarios))
 	flags.Func("systems", "`names` of systems, or system/variant (default: all of each scenario)", appendList(&o.systems))
 	flags.Func("callers", "`counts` of concurrent callers (default: the scenario's)", func(list string) error {
 		for _, text := range split(list) {
@@ -57,6 +57,7 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 	flags.IntVar(&o.replayKeys, "replay-keys", 10_000, "replay: finished keys to repeat")
 	flags.IntVar(&o.liveKeys, "live-keys", 5_000_000, "growth: keys in the table")
 	flags.IntVar(&o.backlog, "backlog", 1_000_000, "backlog: messages to drain, beside a tenth as many")
+	flags.IntVar(&o.waiting, "waiting", 1_000_000, "waiting: instances in the table, each with a timer")
 	flags.DurationVar(&o.window, "window", 10*time.Second, "sweep: how long a key lives; sweeps come twice in a window")
 	flags.BoolVar(&o.json, "json", false, "print a JSON line for each system, and the tables to standard error")
 	flags.BoolVar(&o.list, "list", false, "list the scenarios with their systems, and run nothing")
@@ -80,7 +81,7 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 func shorten(flags *flag.FlagSet) (err error) {
 	values := map[string]string{
 		"scenario": "all", "callers": "8", "rounds": "1", "duration": "50ms", "connections": "10",
-		"replay-keys": "100", "live-keys": "1000", "backlog": "1000", "window": "100ms",
+		"replay-keys": "100", "live-keys": "1000", "backlog": "1000", "waiting": "1000", "window": "100ms",
 	}
 	flags.Visit(func(f *flag.Flag) { delete(values, f.Name) })
 	for name, value := range values {
@@ -101,6 +102,7 @@ func (o options) validate() (err error) {
 		{o.replayKeys < 1, "-replay-keys must be positive"},
 		{o.liveKeys < 1, "-live-keys must be positive"},
 		{o.backlog < 10, "-backlog must be at least 10"},
+		{o.waiting < 1, "-waiting must be positive"},
 		{o.window < 10*time.Millisecond, "-window must be at least 10ms"},
 	} {
 		if limit.broken {

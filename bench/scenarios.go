@@ -62,6 +62,11 @@ func scenarios(o options) []scenario {
 			{"river", "defaults", measure.Deliveries(systems.River{Workers: 2000, Analyze: true, Orders: true}.Open)},
 			{"river", "tuned", measure.Deliveries(systems.River{Workers: 2000, Cooldown: 2 * time.Millisecond, Poll: 20 * time.Millisecond, Analyze: true, Orders: true}.Open)},
 		}},
+		{name: "saga", work: "instances of a saga of three steps, until all have finished", duration: 1500 * time.Millisecond, systems: []system{
+			{name: "gulo", measure: measure.Deliveries(systems.GuloSaga)},
+			{"dbos", "started", measure.Deliveries(systems.DBOSSaga{}.Open)},
+			{"dbos", "awaited", measure.Deliveries(systems.DBOSSaga{Await: true}.Open)},
+		}},
 
 		{name: "limited", work: "queue, under a generous rate and limit, beside one with neither", extra: true, duration: 1500 * time.Millisecond, systems: []system{
 			{name: "gulo", measure: measure.Deliveries(systems.GuloQueue{Rate: bus.Rate{Count: 1_000_000, Per: time.Second}, GlobalConcurrency: 1000}.Open)},
@@ -76,6 +81,10 @@ func scenarios(o options) []scenario {
 		{name: "growth", work: "claim, on a full table and an empty one", extra: true, duration: 5 * time.Second, systems: []system{
 			{name: "gulo", measure: measure.OnFullTable(gulo, o.liveKeys)},
 			{name: "gulo-empty", measure: measure.OnEmptyTable(gulo)},
+		}},
+		{name: "waiting", work: "saga, beside many waiting instances and beside none", extra: true, rounds: 5, duration: 1500 * time.Millisecond, systems: []system{
+			{name: "gulo", measure: measure.BesideWaiting(systems.GuloSaga, o.waiting)},
+			{name: "gulo-empty", measure: measure.BesideWaiting(systems.GuloSaga, 0)},
 		}},
 		{name: "sweep", work: "claim with a short window, beside a fifth as long without sweeping", extra: true, rounds: 1, duration: 5 * time.Minute, systems: []system{
 			{name: "gulo", measure: measure.Sustained(systems.Gulo{Window: o.window, SweepInterval: o.window / 2}.Open, o.window, 1)},

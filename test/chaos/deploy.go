@@ -23,7 +23,7 @@ type rollout struct {
 func (l *load) replaceNext(ctx context.Context, dice *rand.Rand) error {
 	step, count := l.rollout.replaced, len(l.instances)
 	if step == 2*count-1 { // until now, some instance has had the new handlers all along
-		err := l.checkNoneDead(ctx)
+		err := l.checkNoneDead(ctx, shop.ReserveHandler)
 		if err != nil {
 			return err
 		}

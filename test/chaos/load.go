@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -39,6 +40,7 @@ const (
 	byDeferring   guard = "a handler that defers its writes"
 	byRoute       guard = "a route that seals its own claim"
 	bySubscribers guard = "the subscribers of an event from NATS"
+	bySaga        guard = "a handler that starts a checkout's saga"
 	atMostOnce    guard = "an AtMostOnce handler"
 )
 
@@ -63,6 +65,8 @@ func (l *load) job(number int64) job {
 		j.racers = 2
 	}
 	switch roll := dice.IntN(14); {
+	case number%8 < l.checkoutsInEight:
+		j.guard, j.call, j.doors = bySaga, call[shop.Checkout], []door{overHTTP, overStream}
 	case roll == 0:
 		j.guard, j.call, j.doors = atMostOnce, call[shop.Unrepeatable], []door{overHTTP, overGRPC, overRequest}
 	case roll == 1:
@@ -177,7 +181,9 @@ func (l *load) place(ctx context.Context, j job) error {
 	if err != nil || !j.repeated {
 		return err
 	}
-	j.doors = j.doors[:min(len(j.doors), 3)] // a stream does not say whether the key was known
+	if len(j.doors) > 1 { // a stream does not say whether the key was known
+		j.doors = slices.DeleteFunc(slices.Clone(j.doors), func(d door) bool { return d == overStream })
+	}
 	stored, err := l.insist(ctx, j)
 	if stored {
 		l.mu.Lock()

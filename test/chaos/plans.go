@@ -15,6 +15,9 @@ type plan struct {
 	// The lanes strike side by side, so their faults overlap.
 	lanes []lane
 
+	// checkoutsInEight is how many of every eight keys start a saga. It needs deploys.
+	checkoutsInEight int64
+
 	withStandby, deploys, onRedis, unsealed bool
 }
 
@@ -37,6 +40,10 @@ func plans(short bool) []plan {
 		name: "deploy", keys: 20_000, faults: 66, clients: 64, deploys: true,
 		lanes: []lane{rolling, slices.Concat(cuts, lane{crashPostgres, dropCommit, dropRouteCommit})},
 	}
+	saga := plan{
+		name: "saga", keys: 11_500, faults: 100, clients: 8, deploys: true, checkoutsInEight: 7,
+		lanes: []lane{rolling, slices.Concat(cuts, lane{crashPostgres, dropCommit, dropGroupCommit})},
+	}
 	redis := plan{
 		name: "redis", keys: 10_000, faults: 27, clients: 128, onRedis: true,
 		lanes: []lane{{killInstance, freezeInstance, restartInstance}, slices.Concat(cuts, lane{crashPostgres, dropCommit, killRedis})},
@@ -46,8 +53,9 @@ func plans(short bool) []plan {
 		sealed.keys, sealed.faults, sealed.clients = 2000, 29, 32
 		sealed.lanes = []lane{slices.Repeat(instances, 3), slices.Concat(outages, cuts, lostAnswers)}
 		deploy.keys, deploy.faults, deploy.clients = 1000, 22, 16
+		saga.keys, saga.faults, saga.clients = 400, 11, 4
 		redis.keys, redis.faults, redis.clients = 400, 4, 32
 		redis.lanes = []lane{{killInstance, freezeInstance}, {killRedis, dropCommit}}
 	}
-	return []plan{sealed, deploy, redis, control}
+	return []plan{sealed, deploy, saga, redis, control}
 }

@@ -90,10 +90,30 @@ func (r *report) print(w io.Writer) {
 	if r.deploys {
 		row(r.rollout.replayed, "of them replayed, after a rollback that outlasted the grace")
 	}
+	r.printCheckouts(w)
 	row(r.faultsStruck(), "faults")
 	for _, name := range slices.Sorted(maps.Keys(r.struck)) {
 		fmt.Fprintf(w, "%15d  %s\n", r.struck[name], name)
 	}
 	row(len(r.flaws[ledger.Lost])+len(r.flaws[ledger.MessageLost]), "lost")
 	row(len(r.flaws[ledger.Doubled])+len(r.flaws[ledger.MessageDoubled]), "doubled")
+}
+
+func (r *report) printCheckouts(w io.Writer) {
+	if len(r.books.Checkouts) == 0 {
+		return
+	}
+	var finished, undone, refunded int
+	for _, c := range r.books.Checkouts {
+		switch {
+		case c.Finished:
+			finished++
+		case c.Undone && c.Made(ledger.Refunded):
+			refunded++
+		case c.Undone:
+			undone++
+		}
+	}
+	fmt.Fprintf(w, "%9d  checkouts\n%15d  finished\n%15d  undone before a payment\n%15d  undone, and a late payment refunded\n",
+		len(r.books.Checkouts), finished, undone, refunded)
 }

@@ -175,8 +175,10 @@ func (s *site) deadGroups(ctx context.Context) (dead []durability.DeadGroup, _ e
 	return dead, err
 }
 
-func (s *site) checkNoneDead(ctx context.Context) error {
+// checkNoneDead passes over the letters of the handlers that are expected to have some.
+func (s *site) checkNoneDead(ctx context.Context, expected ...string) error {
 	dead, err := s.deadGroups(ctx)
+	dead = slices.DeleteFunc(dead, func(group durability.DeadGroup) bool { return slices.Contains(expected, group.Handler) })
 	if len(dead) > 0 {
 		return fmt.Errorf("messages became dead letters: %+v", dead)
 	}

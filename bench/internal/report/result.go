@@ -18,6 +18,7 @@ const (
 	SendRate    = "sends_per_second"
 	Messages    = "messages"
 	PeakMemory  = "peak_mib"
+	LiveHeap    = "live_heap_mib"
 	LiveKeys    = "live_keys"
 	KeyBytes    = "bytes_per_key"
 	TableSize   = "table_mib"

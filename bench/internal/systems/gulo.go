@@ -64,8 +64,8 @@ func onPostgres(ctx context.Context, r *rig.Round, options bus.Options, tables .
 	return newBus(options), nil
 }
 
-func start(ctx context.Context, r *rig.Round, b *bus.Bus, handler handlers.Handler) error {
-	b.Register(handler)
+func start(ctx context.Context, r *rig.Round, b *bus.Bus, set ...handlers.Handler) error {
+	b.Register(set...)
 	r.Defer(b.Stop)
 	return b.Start(ctx)
 }

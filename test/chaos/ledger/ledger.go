@@ -31,6 +31,7 @@ type FollowUp struct {
 type Books struct {
 	Effects   []Effect
 	FollowUps []FollowUp
+	Checkouts []Checkout
 }
 
 // History is what clients were told. It is safe for concurrent use.
@@ -118,6 +119,7 @@ func (h *History) Check(books Books) Flaws {
 		}
 	}
 	flaws.checkMessages(books)
+	flaws.checkCheckouts(books.Checkouts)
 	return flaws
 }
 

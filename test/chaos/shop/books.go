@@ -15,6 +15,8 @@ func OpenBooks(ctx context.Context, pool *pgxpool.Pool, schema string) error {
 		CREATE SCHEMA `+schema+`;
 		CREATE TABLE `+schema+`.effects (key text, receipt text, sent integer, optional integer);
 		CREATE TABLE `+schema+`.follow_ups (cause text, number integer);
+		CREATE TABLE `+schema+`.moves (key text, move text);
+		CREATE INDEX ON `+schema+`.moves (key);
 		CREATE TABLE `+schema+`.counters (id integer PRIMARY KEY, calls bigint);
 		INSERT INTO `+schema+`.counters VALUES (0, 0), (1, 0);
 		CREATE TABLE `+schema+`.orphans (counter integer REFERENCES `+schema+`.counters INITIALLY DEFERRED)`)
@@ -27,11 +29,19 @@ func ReadBooks(ctx context.Context, pool *pgxpool.Pool, schema string) (books le
 	if err == nil {
 		books.FollowUps, err = readTable[ledger.FollowUp](ctx, pool, schema+".follow_ups")
 	}
+	if err == nil {
+		books.Checkouts, err = readTable[ledger.Checkout](ctx, pool, `(
+			SELECT key, status IS NOT DISTINCT FROM 'finished' AS finished, status IS NOT DISTINCT FROM 'aborted' AS undone, moves,
+				coalesce((state ->> 'Remarks')::int, 0) AS remarks, coalesce((state ->> 'Wrapped')::bool, false) AS wrapped
+			FROM (SELECT key, array_agg(move) AS moves FROM `+schema+`.moves GROUP BY key) AS made
+			FULL JOIN (SELECT convert_from(id, 'UTF8') AS key, status, convert_from(state, 'UTF8')::json AS state FROM `+schema+`.sagas) AS ran USING (key)
+		) AS checkouts`)
+	}
 	return books, err
 }
 
 func readTable[Row any](ctx context.Context, pool *pgxpool.Pool, table string) ([]Row, error) {
-	rows, err := pool.Query(ctx, `TABLE `+table)
+	rows, err := pool.Query(ctx, `SELECT * FROM `+table)
 	if err != nil {
 		return nil, err
 	}

@@ -18,6 +18,7 @@ const (
 	OldBuild Build = "old"
 	// NewBuild adds a handler on the shared queue, a second subscriber to each event,
 	// and a message type with a NATS subject of its own. It moves one handler to another queue.
+	// Its saga has one more member in its state, and one more undo.
 	NewBuild Build = "new"
 )
 
@@ -53,10 +54,10 @@ func (s *shop) handlersOfBuild() handlers.Set {
 		return nil
 	}
 	transactional, keyed := handlers.Transactional(), handlers.Dedup(dedup.Deduplicated())
-	common := handlers.Set{
+	common := append(s.checkoutHandlers(),
 		handlers.Event(oldSubscriber, following[announced](s), transactional),
 		handlers.Event(oldSubscriber, s.takeNotice, transactional, keyed),
-	}
+	)
 	if s.Build == OldBuild {
 		return common
 	}

@@ -161,7 +161,11 @@ func (s *shop) attachHTTP(addr string, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	gulohttp.NewServer(s.bus, gulohttp.Options{Addr: addr, Anonymous: true}).Register(
+	server := gulohttp.NewServer(s.bus, gulohttp.Options{Addr: addr, Anonymous: true})
+	if s.Build != "" {
+		server.Register(gulohttp.Post[Checkout, Receipt](Path[Checkout]()))
+	}
+	server.Register(
 		gulohttp.Post[Replayed, Receipt](Path[Replayed]()),
 		gulohttp.Post[Refused, Receipt](Path[Refused]()),
 		gulohttp.Post[Unrepeatable, Receipt](Path[Unrepeatable]()),
@@ -188,7 +192,7 @@ func (s *shop) attachNATS() {
 		gulonats.Serve[Unrepeatable](Subject[Unrepeatable](), gulonats.Anonymous()),
 		gulonats.Serve[ByGORM](Subject[ByGORM](), gulonats.Anonymous()),
 		gulonats.Serve[Deferring](Subject[Deferring](), gulonats.Anonymous()),
-		gulonats.Route[relayed](relayedSubject),
+		gulonats.Route[relayed](relayedSubject), gulonats.Route[charge](relayedSubject),
 	}
 	if s.Build == NewBuild {
 		subjects = append(subjects, newSubject)

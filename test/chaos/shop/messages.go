@@ -48,6 +48,8 @@ type (
 	Deferring Order
 	// ByRoute has no handler. A plain HTTP route writes it, and seals its own claim.
 	ByRoute Order
+	// Checkout has an Idempotent handler that starts a saga. Only a [Build] has that.
+	Checkout Order
 	// Notice is an event from outside, whose subscribers are Deduplicated. Only a [Build] has any.
 	Notice Order
 )
@@ -76,9 +78,12 @@ func (ByRoute) MessageName() string { return "by_route" }
 // MessageName implements message.Named.
 func (Notice) MessageName() string { return "notice" }
 
+// MessageName implements message.Named.
+func (Checkout) MessageName() string { return "checkout" }
+
 // Orderly is any of the types of an order.
 type Orderly interface {
-	Replayed | Refused | AtEdge | Unrepeatable | ByGORM | Deferring | ByRoute | Notice
+	Replayed | Refused | AtEdge | Unrepeatable | ByGORM | Deferring | ByRoute | Notice | Checkout
 	MessageName() string
 }
 
