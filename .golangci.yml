@@ -205,25 +205,46 @@ linters:
           files:
             - "${base-path}/transports/grpc/**"
             - "!$test"
+          allow:
+            - github.com/gulobus/gulo/transports/grpc
           deny:
-            - { pkg: github.com/gulobus/gulo/transports/http, desc: imports never point sideways }
-            - { pkg: github.com/gulobus/gulo/transports/nats, desc: imports never point sideways }
+            - { pkg: github.com/gulobus/gulo/transports, desc: imports never point sideways }
         http:
           list-mode: lax
           files:
             - "${base-path}/transports/http/**"
             - "!$test"
+          allow:
+            - github.com/gulobus/gulo/transports/http
           deny:
-            - { pkg: github.com/gulobus/gulo/transports/grpc, desc: imports never point sideways }
-            - { pkg: github.com/gulobus/gulo/transports/nats, desc: imports never point sideways }
+            - { pkg: github.com/gulobus/gulo/transports, desc: imports never point sideways }
+        kafka:
+          list-mode: lax
+          files:
+            - "${base-path}/transports/kafka/**"
+            - "!$test"
+          allow:
+            - github.com/gulobus/gulo/transports/kafka
+          deny:
+            - { pkg: github.com/gulobus/gulo/transports, desc: imports never point sideways }
         nats:
           list-mode: lax
           files:
             - "${base-path}/transports/nats/**"
             - "!$test"
+          allow:
+            - github.com/gulobus/gulo/transports/nats
           deny:
-            - { pkg: github.com/gulobus/gulo/transports/grpc, desc: imports never point sideways }
-            - { pkg: github.com/gulobus/gulo/transports/http, desc: imports never point sideways }
+            - { pkg: github.com/gulobus/gulo/transports, desc: imports never point sideways }
+        rabbitmq:
+          list-mode: lax
+          files:
+            - "${base-path}/transports/rabbitmq/**"
+            - "!$test"
+          allow:
+            - github.com/gulobus/gulo/transports/rabbitmq
+          deny:
+            - { pkg: github.com/gulobus/gulo/transports, desc: imports never point sideways }
         no-store:
           list-mode: lax
           files:

@@ -29,10 +29,12 @@ type Kind string
 
 // The kinds of operation.
 const (
-	KindHandler Kind = "handler"
-	KindHTTP    Kind = "http"
-	KindGRPC    Kind = "grpc"
-	KindNATS    Kind = "nats"
+	KindHandler  Kind = "handler"
+	KindHTTP     Kind = "http"
+	KindGRPC     Kind = "grpc"
+	KindNATS     Kind = "nats"
+	KindKafka    Kind = "kafka"
+	KindRabbitMQ Kind = "rabbitmq"
 )
 
 // Operation is one thing that can be called: a handler, a route, an RPC or a subject.

@@ -56,6 +56,16 @@ func (r *HeaderReader) One(name string) string {
 	return values[0]
 }
 
+// Default gives an absent header a value that the broker carries elsewhere, unless that is empty.
+func (r *HeaderReader) Default(name, value string) {
+	if value != "" && len(r.all(name)) == 0 {
+		r.values[strings.ToLower(name)] = []string{value}
+	}
+}
+
+// Unreadable notes a problem with the message as a whole.
+func (r *HeaderReader) Unreadable(why string) { r.refuse(refusalOf(reasonMalformed, "%s", why)) }
+
 // Problem returns the first thing that was wrong with the headers read so far, or nil.
 func (r *HeaderReader) Problem() *message.Error { return r.problem }
 
@@ -91,6 +101,8 @@ type Expectation struct {
 	Name string
 	// Trusted believes the caller and tenant in the headers. Otherwise they are dropped.
 	Trusted bool
+	// ContentType, if set, is that of every message that has no version header, whatever it says itself.
+	ContentType string
 }
 
 // Envelope returns as much as can be read, even if it leaves a [HeaderReader.Problem] behind.
@@ -101,6 +113,9 @@ func (r *HeaderReader) Envelope(body []byte, expected Expectation) message.Envel
 		if expected.Trusted || (f.header != headerCaller && f.header != headerTenant) {
 			*f.value = r.One(f.header)
 		}
+	}
+	if expected.ContentType != "" && len(r.all(HeaderVersion)) == 0 {
+		e.ContentType = expected.ContentType
 	}
 	e.Baggage = strings.Join(r.all(headerBaggage), ",") // W3C lets it span several headers
 	err := text.CheckName(e.ID)
@@ -130,12 +145,14 @@ func (r *HeaderReader) time(name string) time.Time {
 	}
 	at, err := time.Parse(time.RFC3339, value)
 	at = at.UTC()
-	if err != nil || at.Year() < 1 || at.Year() > 9999 {
+	if err != nil || !isStorable(at) {
 		r.Malformed(name, "is not an RFC 3339 time")
 		return time.Time{}
 	}
 	return at
 }
+
+func isStorable(at time.Time) bool { return at.Year() >= 1 && at.Year() <= 9999 }
 
 // sendersOwn comes last, since it also keeps the headers that could not be read.
 func (r *HeaderReader) sendersOwn() map[string]string {

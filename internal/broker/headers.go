@@ -20,24 +20,24 @@ func (h Header) set(name, value string) { h[name] = []string{value} }
 const (
 	FormatVersion = "1"
 
-	HeaderVersion     = "Gulo-Version"
-	HeaderID          = "Gulo-Id"
-	HeaderName        = "Gulo-Name"
-	HeaderContentType = "Content-Type"
+	HeaderVersion       = "Gulo-Version"
+	HeaderID            = "Gulo-Id"
+	HeaderName          = "Gulo-Name"
+	HeaderContentType   = "Content-Type"
+	HeaderCorrelationID = "Gulo-Correlation-Id"
+	HeaderGroup         = "Gulo-Group"
 
-	headerCaller        = "Gulo-Caller"
-	headerTenant        = "Gulo-Tenant"
-	headerCorrelationID = "Gulo-Correlation-Id"
-	headerCausationID   = "Gulo-Causation-Id"
-	headerGroup         = "Gulo-Group"
-	headerSentAt        = "Gulo-Sent-At"
-	headerExpiresAt     = "Gulo-Expires-At"
-	headerEscaped       = "Gulo-Headers" // the sender's own whose names cannot stand alone, as a URL's query
-	headerKey           = dedup.DefaultHeader
-	headerWolverineKey  = "deduplication-id"
-	headerTraceParent   = "traceparent"
-	headerTraceState    = "tracestate"
-	headerBaggage       = "baggage"
+	headerCaller       = "Gulo-Caller"
+	headerTenant       = "Gulo-Tenant"
+	headerCausationID  = "Gulo-Causation-Id"
+	headerSentAt       = "Gulo-Sent-At"
+	headerExpiresAt    = "Gulo-Expires-At"
+	headerEscaped      = "Gulo-Headers" // the sender's own whose names cannot stand alone, as a URL's query
+	headerKey          = dedup.DefaultHeader
+	headerWolverineKey = "deduplication-id"
+	headerTraceParent  = "traceparent"
+	headerTraceState   = "tracestate"
+	headerBaggage      = "baggage"
 
 	// A value that a broker might change travels as one RFC 2047 encoded word.
 	wordStart, wordEnd = "=?utf-8?b?", "?="
@@ -52,7 +52,7 @@ func textFields(e *message.Envelope) []field[string] {
 	return []field[string]{
 		{HeaderID, &e.ID}, {HeaderName, &e.Name}, {HeaderContentType, &e.ContentType},
 		{headerCaller, &e.Caller.ID}, {headerTenant, &e.Caller.Tenant},
-		{headerCorrelationID, &e.CorrelationID}, {headerCausationID, &e.CausationID}, {headerGroup, &e.Group},
+		{HeaderCorrelationID, &e.CorrelationID}, {headerCausationID, &e.CausationID}, {HeaderGroup, &e.Group},
 		{headerTraceParent, &e.TraceParent}, {headerTraceState, &e.TraceState},
 	}
 }
@@ -129,8 +129,11 @@ func decodeValue(value string) string {
 	return string(decoded)
 }
 
+// maxPlainName is the longest name that AMQP can carry.
+const maxPlainName = 255
+
 func isPlainName(name string) bool {
-	return name != "" && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-_.") == ""
+	return name != "" && len(name) <= maxPlainName && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-_.") == ""
 }
 
 // isReserved takes a name in lower case.

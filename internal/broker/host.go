@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/internal/observe"
+	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/retry"
 )
@@ -43,6 +44,16 @@ func NewHost(system string, observer *observe.Observer) *Host {
 
 // Go runs work that [Host.Stop] waits for.
 func (h *Host) Go(work func()) { h.working.Go(work) }
+
+// Await holds a relay's worker until the broker is up, for at most limit and never past
+// the beginning of a stop. Without it a whole backlog would circle through the store during an outage.
+func (h *Host) Await(ctx context.Context, limit time.Duration, up func() bool) {
+	for began := time.Now(); !up() && h.Accepting.Err() == nil && time.Since(began) < limit; {
+		if !pause.For(ctx, 50*time.Millisecond) {
+			return
+		}
+	}
+}
 
 // Stop does what [port.Transport] asks of a stop. Each of drains ends one source
 // of calls to Go; they run side by side, before the wait for the work.

@@ -63,7 +63,7 @@ func (l *Listener) Run(source Source) {
 func (l *Listener) store(batch Batch) {
 	release := batch.Hold(l.Host.Finishing)
 	defer release()
-	messages := batch.Messages()
+	messages, start := batch.Messages(), l.Host.observer.Now()
 	incoming, spans := make([]port.Incoming, len(messages)), make([]observe.Span, len(messages))
 	for i, msg := range messages {
 		incoming[i], spans[i] = l.read(msg)
@@ -74,6 +74,7 @@ func (l *Listener) store(batch Batch) {
 		err := l.receive(incoming[stored:end])
 		if err == nil {
 			batch.Acknowledge(stored, end)
+			l.Host.observer.Consumed(l.Host.Finishing, l.Host.traffic(consuming, l.Endpoint, l.Group), end-stored, start)
 			endAll(spans[stored:end], nil)
 			stored = end
 			continue
@@ -124,7 +125,7 @@ func (l *Listener) read(msg Message) (port.Incoming, observe.Span) {
 	envelope.ID = cmp.Or(envelope.ID, msg.FallbackID)
 	envelope.Group = cmp.Or(envelope.Group, msg.FallbackGroup)
 	envelope.CorrelationID = cmp.Or(envelope.CorrelationID, envelope.ID)
-	if envelope.SentAt.IsZero() {
+	if envelope.SentAt.IsZero() && isStorable(msg.FallbackSentAt) {
 		envelope.SentAt = msg.FallbackSentAt
 	}
 	if !l.warnedOfIdentity && !msg.Expected.Trusted && msg.Headers.HasIdentity() {
@@ -138,6 +139,9 @@ func (l *Listener) read(msg Message) (port.Incoming, observe.Span) {
 		_, span = l.Host.StartSpan(sender, consuming, l.Endpoint, msg.Destination, &envelope)
 		if l.Group != "" {
 			span.Set("messaging.consumer.group.name", l.Group)
+		}
+		if msg.Annotate != nil {
+			msg.Annotate(span)
 		}
 	}
 	incoming := port.Incoming{Envelope: envelope}

@@ -64,7 +64,16 @@ func NewBudget() *Budget { return &Budget{semaphore.NewWeighted(MaxBytesInFlight
 
 // Reserve waits its turn for room, and fails only if ctx ends. A message above the whole budget goes alone.
 func (b *Budget) Reserve(ctx context.Context, header Header, body []byte) (release func(), err error) {
-	size := int64(min(sizeOf(header, body), MaxBytesInFlight))
+	return b.reserve(ctx, int64(min(sizeOf(header, body), MaxBytesInFlight)))
+}
+
+// ReserveAll waits until nothing else is in flight. A broker that refuses one message may fail
+// its neighbours too, so only the refusal of a message that went alone is its own.
+func (b *Budget) ReserveAll(ctx context.Context) (release func(), err error) {
+	return b.reserve(ctx, MaxBytesInFlight)
+}
+
+func (b *Budget) reserve(ctx context.Context, size int64) (release func(), err error) {
 	err = b.bytes.Acquire(ctx, size)
 	if err != nil {
 		return nil, err

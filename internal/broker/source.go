@@ -3,6 +3,8 @@ package broker
 import (
 	"context"
 	"time"
+
+	"github.com/gulobus/gulo/internal/observe"
 )
 
 // The most that a [Source] should fetch at once. One message may pass the bytes.
@@ -46,4 +48,6 @@ type Message struct {
 	// FallbackGroup and FallbackSentAt stand in for absent headers, if they are set.
 	FallbackGroup  string
 	FallbackSentAt time.Time
+	// Annotate, if set, adds the broker's own attributes to the message's span.
+	Annotate func(observe.Span)
 }

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"slices"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
@@ -18,9 +19,9 @@ type Operation struct {
 	kind        trace.SpanKind
 }
 
-// The operations of a transport. A [Listener] starts its own spans.
+// The operations of a transport. A [Listener] and a [Publication] start their own spans.
 var (
-	Publishing = Operation{"publish", "send", trace.SpanKindProducer}
+	publishing = Operation{"publish", "send", trace.SpanKindProducer}
 	Requesting = Operation{"request", "send", trace.SpanKindClient}
 	Serving    = Operation{"serve", "process", trace.SpanKindServer}
 	consuming  = Operation{"consume", "process", trace.SpanKindConsumer}
@@ -44,4 +45,28 @@ func (h *Host) StartSpan(ctx context.Context, op Operation, endpoint, destinatio
 	ctx, span := h.observer.Start(ctx, op.name+" "+endpoint, op.kind, attributes...)
 	observe.Inject(ctx, envelope)
 	return ctx, span
+}
+
+// Publication is the span and the measurement of one try to hand a message to the broker.
+type Publication struct {
+	Span     observe.Span
+	host     *Host
+	endpoint string
+	start    time.Time
+}
+
+// StartPublication makes its span the parent of whatever the envelope leads to.
+func (h *Host) StartPublication(ctx context.Context, endpoint string, envelope *message.Envelope) (context.Context, Publication) {
+	ctx, span := h.StartSpan(ctx, publishing, endpoint, endpoint, envelope)
+	return ctx, Publication{span, h, endpoint, h.observer.Now()}
+}
+
+// End records how the try ended.
+func (p Publication) End(ctx context.Context, err error) {
+	p.host.observer.Sent(ctx, p.host.traffic(publishing, p.endpoint, ""), p.start, err)
+	p.Span.End(err)
+}
+
+func (h *Host) traffic(op Operation, endpoint, group string) observe.Traffic {
+	return observe.Traffic{System: h.system, Operation: op.name, Type: op.class, Destination: endpoint, Group: group}
 }

@@ -12,7 +12,8 @@ import (
 type instruments struct {
 	meter                          metric.Meter
 	claims, deliveries, swept      metric.Int64Counter
-	overdue                        metric.Int64Counter
+	overdue, sent, consumed        metric.Int64Counter
+	sendDuration, consumeDuration  metric.Float64Histogram
 	storeDuration, handlerDuration metric.Float64Histogram
 	sweepDuration                  metric.Float64Histogram
 	batchSize                      metric.Int64Histogram
@@ -39,6 +40,10 @@ func newInstruments(meter metric.Meter) (*instruments, error) {
 		deliveries:      counter("gulo.deliveries", "{delivery}", "Deliveries of queued messages, by how they ended."),
 		swept:           counter("gulo.sweep.deleted", "{row}", "Rows that the sweeper deleted."),
 		overdue:         counter("gulo.handler.overdue", "{call}", "Handlers that were still running long after their timeout."),
+		sent:            counter("messaging.client.sent.messages", "{message}", "Tries to hand a message to a broker."),
+		consumed:        counter("messaging.client.consumed.messages", "{message}", "Messages taken from a broker and stored."),
+		sendDuration:    duration("messaging.client.operation.duration", "Time until a broker confirmed or refused a message."),
+		consumeDuration: duration("messaging.process.duration", "Time that storing a batch from a broker took."),
 		storeDuration:   duration("gulo.store.duration", "Time that one operation on the store took."),
 		handlerDuration: duration("gulo.handler.duration", "Time that a handler and its commit took."),
 		sweepDuration:   duration("gulo.sweep.duration", "Time that one whole sweep took."),

@@ -5,13 +5,11 @@ import (
 	"errors"
 	"net/http"
 	"reflect"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/gulobus/gulo/internal/broker"
-	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/message"
 )
@@ -55,12 +53,16 @@ func newMsg(subject string, envelope message.Envelope) *nats.Msg {
 
 func (r *relay) deliver(ctx context.Context, envelope message.Envelope) (err error) {
 	t := r.transport
-	l, err := t.awaitLink(ctx)
+	if t.link.Load() != nil {
+		t.host.Await(ctx, t.options.Timeout, func() bool { return t.link.Load().down() == nil })
+	}
+	l := t.link.Load()
+	err = l.down()
 	if err != nil {
 		return outage(err)
 	}
-	ctx, span := t.host.StartSpan(ctx, broker.Publishing, r.subject, r.subject, &envelope)
-	defer func() { span.End(err) }()
+	ctx, publication := t.host.StartPublication(ctx, r.subject, &envelope)
+	defer func() { publication.End(ctx, err) }()
 
 	msg := newMsg(r.subject, envelope)
 	release, err := t.budget.Reserve(ctx, broker.Header(msg.Header), msg.Data)
@@ -80,20 +82,6 @@ func (r *relay) deliver(ctx context.Context, envelope message.Envelope) (err err
 		return r.classify(ctx, l, err)
 	}
 	return nil
-}
-
-// awaitLink holds a worker through an outage for a while, or the whole backlog would circle through the store.
-func (t *Transport) awaitLink(ctx context.Context) (*link, error) {
-	for began := time.Now(); ; {
-		l := t.link.Load()
-		err := l.down()
-		if err == nil || l == nil || t.host.Accepting.Err() != nil || time.Since(began) > t.options.Timeout {
-			return l, err
-		}
-		if !pause.For(ctx, 50*time.Millisecond) {
-			return l, err
-		}
-	}
 }
 
 func (r *relay) publish(ctx context.Context, l *link, msg *nats.Msg) (ack *jetstream.PubAck, err error) {

@@ -1,4 +1,4 @@
-// Package servers runs real PostgreSQL, Redis and PgBouncer processes on
+// Package servers runs real PostgreSQL, Redis, RabbitMQ and PgBouncer processes on
 // loopback ports, and a proxy that breaks connections on demand. It serves
 // tests, the fault rig and benchmarks alike. On Linux, every server dies with
 // the program that started it.
@@ -37,8 +37,9 @@ const (
 type process struct {
 	program   string
 	args      func(port string) []string
-	readyLine string         // logged once it serves; unlike a probe, this cannot come from a stranger on the port
-	quit      syscall.Signal // ends it and its children at once
+	env       func(port string) []string // added to this program's, if it is set
+	readyLine string                     // logged once it serves; unlike a probe, this cannot come from a stranger on the port
+	quit      syscall.Signal             // ends it and its children at once
 
 	dir   string
 	owner *syscall.Credential // nil unless this program is root
@@ -185,6 +186,9 @@ func (p *process) launch(ctx context.Context) error {
 
 	cmd := exec.Command(p.program, p.args(p.port)...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = p.dir, log, log
+	if p.env != nil {
+		cmd.Env = append(os.Environ(), p.env(p.port)...)
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: p.owner}
 	dieWithParent(cmd.SysProcAttr, p.quit)
 

@@ -40,6 +40,14 @@ func RedisCluster(t testing.TB) []string {
 	return cluster.Addrs()
 }
 
+// RabbitMQ starts a node, which takes some seconds. Each of settings is a line of rabbitmq.conf.
+func RabbitMQ(t testing.TB, settings ...string) *servers.RabbitMQ {
+	t.Helper()
+	server, err := servers.StartRabbitMQ(t.Context(), settings...)
+	adopt(t, server, err)
+	return server
+}
+
 // Proxy starts a proxy to upstreamAddr whose connections the test can break.
 func Proxy(t testing.TB, upstreamAddr string) *servers.Proxy {
 	t.Helper()
