@@ -21,6 +21,7 @@ func scenarios(o options) []scenario {
 	backlog := func(messages int) measure.Func {
 		return measure.Backlog(systems.GuloQueue{SendOnly: true}.Open, queue, messages)
 	}
+	var rabbit systems.RabbitMQ
 	return []scenario{
 		{name: "claim", work: "a new key through an Idempotent handler", callers: []int{1, 64, 256},
 			systems: claimers(gulo, func(open measure.OpenService) measure.OpenService { return open })},
@@ -106,6 +107,14 @@ func scenarios(o options) []scenario {
 			{name: "gulo", measure: measure.Deliveries(systems.GuloNATS)},
 			{name: "nats.go", measure: measure.Deliveries(systems.BareNATS)},
 		}},
+		{name: "kafka", work: "queue-tx, through an outbox, a fake Kafka broker and an inbox", extra: true, duration: 1500 * time.Millisecond, systems: append([]system{
+			{name: "gulo", measure: measure.Deliveries(systems.GuloKafka)},
+			{name: "franz-go", measure: measure.Deliveries(systems.BareKafka)},
+		}, forwarders(systems.WatermillKafka)...)},
+		{name: "rabbitmq", work: "the same through a quorum queue of RabbitMQ", extra: true, duration: 1500 * time.Millisecond, systems: append([]system{
+			{name: "gulo", measure: measure.Deliveries(rabbit.Gulo)},
+			{name: "amqp091-go", measure: measure.Deliveries(rabbit.Bare)},
+		}, forwarders(rabbit.Watermill)...)},
 	}
 }
 
@@ -115,5 +124,16 @@ func claimers(gulo measure.OpenService, behind func(measure.OpenService) measure
 		{name: "one-insert", measure: measure.NewKeys(behind(systems.OneInsert))},
 		{name: "insert-update", measure: measure.NewKeys(behind(systems.InsertUpdate))},
 		{name: "dbos", measure: measure.NewKeys(behind(systems.DBOS))},
+	}
+}
+
+// forwarders gives Watermill's outbox each of its schemas, with forwarders on a quarter or half of the connections.
+func forwarders(through func(systems.Forwarding) measure.OpenQueue) []system {
+	variant := func(name string, queue bool, share float64) system {
+		return system{"watermill", name, measure.Deliveries(through(systems.Forwarding{Batch: 1000, Poll: 10 * time.Millisecond, Queue: queue, Share: share}))}
+	}
+	return []system{
+		variant("log-quarter", false, 0.25), variant("log-half", false, 0.5),
+		variant("queue-quarter", true, 0.25), variant("queue-half", true, 0.5),
 	}
 }

@@ -50,6 +50,8 @@ var targets = []target{
 	faster("limited", 64, 0.8, "gulo-unlimited"),
 	faster("batch", 64, 3, "gulo-tx"),
 	faster("nats", 64, 0.4, "nats.go"),
+	faster("kafka", 64, 2, "watermill"),
+	faster("rabbitmq", 64, 2, "watermill"),
 	faster("growth", 0, 0.7, "gulo-empty"),
 	{scenario: "sweep", figure: P99, peers: []string{"gulo-unswept"}, atMost: 2},
 	{scenario: "sweep", figure: LateGrowth, atMost: 1.1},

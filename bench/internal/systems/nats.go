@@ -35,8 +35,7 @@ func openStream(ctx context.Context, r *rig.Round) (queue measure.Queue, js jets
 		return queue, nil, err
 	}
 	queue.Send = func(ctx context.Context, text string) error {
-		body, _ := json.Marshal(echo{text}) // a string always encodes
-		_, err := js.Publish(ctx, streamName, body)
+		_, err := js.Publish(ctx, streamName, encodeEcho(text))
 		return err
 	}
 	queue.Unsettled = func(ctx context.Context) (int, error) {

@@ -87,5 +87,12 @@ func (d DBOSSaga) Open(ctx context.Context, r *rig.Round) (measure.Queue, error)
 		}
 		return err
 	}
-	return measure.Queue{Send: send, Unsettled: r.DB.Counter(`SELECT count(*) FROM dbos.workflow_status WHERE status <> 'SUCCESS'`)}, dbos.Launch(app)
+	return measure.Queue{
+		Send:      send,
+		Unsettled: r.DB.Counter(`SELECT count(*) FROM dbos.workflow_status WHERE status <> 'SUCCESS'`),
+		// As with Gulo, the clock runs until the last end is committed.
+		Rows: func(ctx context.Context) ([]string, error) {
+			return r.DB.Strings(ctx, `SELECT workflow_uuid FROM dbos.workflow_status WHERE status = 'SUCCESS'`)
+		},
+	}, dbos.Launch(app)
 }
