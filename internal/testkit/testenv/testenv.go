@@ -40,14 +40,6 @@ func RedisCluster(t testing.TB) []string {
 	return cluster.Addrs()
 }
 
-// RabbitMQ starts a node, which takes some seconds. Each of settings is a line of rabbitmq.conf.
-func RabbitMQ(t testing.TB, settings ...string) *servers.RabbitMQ {
-	t.Helper()
-	server, err := servers.StartRabbitMQ(t.Context(), settings...)
-	adopt(t, server, err)
-	return server
-}
-
 // Proxy starts a proxy to upstreamAddr whose connections the test can break.
 func Proxy(t testing.TB, upstreamAddr string) *servers.Proxy {
 	t.Helper()
@@ -59,11 +51,17 @@ func Proxy(t testing.TB, upstreamAddr string) *servers.Proxy {
 // adopt ends the test if server did not start, and otherwise closes it at cleanup.
 func adopt(t testing.TB, server io.Closer, err error) {
 	t.Helper()
+	Require(t, err)
+	t.Cleanup(func() { assert.NoError(t, server.Close()) })
+}
+
+// Require fails on the error of starting a server, or skips the test if the server is missing and may be.
+func Require(t testing.TB, err error) {
+	t.Helper()
 	if errors.Is(err, servers.ErrNotInstalled) {
 		missing(t, err.Error())
 	}
 	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, server.Close()) })
 }
 
 func missing(t testing.TB, reason string) {
