@@ -127,13 +127,14 @@ func claimers(gulo measure.OpenService, behind func(measure.OpenService) measure
 	}
 }
 
-// forwarders gives Watermill's outbox each of its schemas, with forwarders on a quarter or half of the connections.
+// forwarders gives Watermill's outbox each of its schemas, with forwarders on an eighth or a quarter of
+// the connections. More of them take from the senders and handlers, and are slower.
 func forwarders(through func(systems.Forwarding) measure.OpenQueue) []system {
 	variant := func(name string, queue bool, share float64) system {
 		return system{"watermill", name, measure.Deliveries(through(systems.Forwarding{Batch: 1000, Poll: 10 * time.Millisecond, Queue: queue, Share: share}))}
 	}
 	return []system{
-		variant("log-quarter", false, 0.25), variant("log-half", false, 0.5),
-		variant("queue-quarter", true, 0.25), variant("queue-half", true, 0.5),
+		variant("log-eighth", false, 0.125), variant("log-quarter", false, 0.25),
+		variant("queue-eighth", true, 0.125), variant("queue-quarter", true, 0.25),
 	}
 }
