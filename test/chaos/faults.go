@@ -23,6 +23,7 @@ type lane []fault
 var (
 	killInstance    = fault{"instance killed", onInstance((*load).kill)}
 	freezeInstance  = fault{"instance frozen past its lease", onInstance((*load).freeze)}
+	freezeSession   = fault{"instance frozen past its Kafka session", onInstance((*load).freezePastSession)}
 	freezeFetch     = fault{"instance frozen in mid-fetch", onInstance((*load).freezeInFetch)}
 	restartInstance = fault{"instance restarted with SIGTERM", onInstance((*load).restart)}
 	exhaustPool     = fault{"instance's pool for handlers exhausted", onInstance((*load).exhaustPool)}
@@ -45,6 +46,12 @@ var (
 	killNATS  = fault{"NATS killed", (*load).killNATS}
 	cutNATS   = fault{"connections to NATS cut", (*load).cutNATS}
 	killRedis = fault{"Redis node killed", (*load).killRedis}
+
+	killKafka   = fault{"Kafka killed", (*load).killKafka}
+	cutKafka    = fault{"connections to Kafka cut", (*load).cutKafka}
+	killRabbit  = fault{"RabbitMQ killed", (*load).killRabbit}
+	cutRabbit   = fault{"connections to RabbitMQ cut", (*load).cutRabbit}
+	alarmRabbit = fault{"RabbitMQ's memory alarm raised", (*load).alarmRabbit}
 )
 
 // runLanes shares the plan's faults among its lanes, by their lengths.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"syscall"
+	"time"
 
 	"github.com/gulobus/gulo/internal/pause"
 	"github.com/gulobus/gulo/test/chaos/shop"
@@ -44,12 +45,21 @@ func (*load) restart(ctx context.Context, victim *instance, _ *rand.Rand) error 
 }
 
 func (*load) freeze(ctx context.Context, victim *instance, dice *rand.Rand) error {
-	err := victim.Signal(syscall.SIGSTOP)
+	return victim.freezeFor(ctx, pastLease(dice))
+}
+
+// freezePastSession lets the brokers give an instance's messages to the others, so that it wakes with stale ones in hand.
+func (*load) freezePastSession(ctx context.Context, victim *instance, dice *rand.Rand) error {
+	return victim.freezeFor(ctx, shop.BrokerSession+pastLease(dice))
+}
+
+func (i *instance) freezeFor(ctx context.Context, spell time.Duration) error {
+	err := i.Signal(syscall.SIGSTOP)
 	if err != nil {
 		return err
 	}
-	pause.For(ctx, pastLease(dice))
-	return victim.Signal(syscall.SIGCONT)
+	pause.For(ctx, spell)
+	return i.Signal(syscall.SIGCONT)
 }
 
 // fetchParameter is sent with every fetch, however pgx names the statement.

@@ -97,7 +97,7 @@ func (l *load) job(number int64) job {
 	// Without a transaction, nothing would undo a failed run's write or tie the sends to it.
 	if j.guard != atMostOnce && !l.unsealed {
 		j.Fickle = dice.IntN(50) == 0
-		if dice.IntN(5) == 0 {
+		if dice.IntN(5) == 0 || l.withBrokers {
 			j.Sends, j.Dooms = 2, dice.IntN(4) == 0
 		}
 		if dice.IntN(200) == 0 {
@@ -113,6 +113,9 @@ func (l *load) drive(ctx context.Context, faultsOver *atomic.Bool) error {
 	return l.inParallel(ctx, func(ctx context.Context) (bool, error) {
 		if faultsOver.Load() && l.begun.Load() >= int64(l.keys) {
 			return false, nil
+		}
+		if l.rest > 0 && !pause.For(ctx, rand.N(2*l.rest)) {
+			return false, context.Cause(ctx)
 		}
 		defer l.finished.Add(1)
 		return true, l.place(ctx, l.job(l.begun.Add(1)))

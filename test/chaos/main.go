@@ -19,6 +19,8 @@ import (
 	"github.com/gulobus/gulo/test/chaos/shop"
 )
 
+const runNames = "sealed, deploy (not with -short), saga, brokers, redis or control"
+
 func main() {
 	shop.ServeIfChild()
 	if err := run(); err != nil {
@@ -30,7 +32,7 @@ func main() {
 func run() error {
 	var (
 		short   = flag.Bool("short", false, "make each run brief")
-		only    = flag.String("run", "", "make only this run: sealed, deploy, saga, redis or control")
+		only    = flag.String("run", "", "make only this run: "+runNames)
 		seed    = flag.Uint64("seed", 0, "the seed of the keys and the schedule of faults (default random)")
 		keys    = flag.Uint("keys", 0, "the least number of keys in each run (default the run's own)")
 		faults  = flag.Uint("faults", 0, "the least number of faults in each run (default the run's own)")
@@ -41,7 +43,7 @@ func run() error {
 	flag.Parse()
 	chosen := slices.DeleteFunc(plans(*short), func(p plan) bool { return *only != "" && p.name != *only })
 	if len(chosen) == 0 || flag.NArg() > 0 {
-		return errors.New("it takes no arguments, and -run must be sealed, deploy, saga, redis or control")
+		return errors.New("it takes no arguments, and -run must be " + runNames)
 	}
 	*seed = cmp.Or(*seed, 1+rand.Uint64N(1_000_000))
 

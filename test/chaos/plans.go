@@ -3,6 +3,7 @@ package main
 import (
 	"runtime"
 	"slices"
+	"time"
 )
 
 // plan describes one run.
@@ -17,8 +18,10 @@ type plan struct {
 
 	// checkoutsInEight is how many of every eight keys start a saga. It needs deploys.
 	checkoutsInEight int64
+	// rest is how long a client waits between keys, on average.
+	rest time.Duration
 
-	withStandby, deploys, onRedis, unsealed bool
+	withStandby, withBrokers, deploys, onRedis, unsealed bool
 }
 
 func plans(short bool) []plan {
@@ -44,6 +47,15 @@ func plans(short bool) []plan {
 		name: "saga", keys: 11_500, faults: 100, clients: 8, deploys: true, checkoutsInEight: 7,
 		lanes: []lane{rolling, slices.Concat(cuts, lane{crashPostgres, dropCommit, dropGroupCommit})},
 	}
+	// Callers do not wait for a broker, so without a rest they would bury one that is away.
+	brokers := plan{
+		name: "brokers", keys: 10_000, faults: 68, clients: 8, rest: 100 * time.Millisecond, deploys: true, withBrokers: true,
+		lanes: []lane{
+			slices.Concat(rolling, lane{freezeSession, restartInstance}),
+			{crashPostgres, cutKafka, cutKafka, killKafka, killKafka},
+			{cutRabbit, cutRabbit, cutRabbit, alarmRabbit, killRabbit},
+		},
+	}
 	redis := plan{
 		name: "redis", keys: 10_000, faults: 27, clients: 128, onRedis: true,
 		lanes: []lane{{killInstance, freezeInstance, restartInstance}, slices.Concat(cuts, lane{crashPostgres, dropCommit, killRedis})},
@@ -52,10 +64,17 @@ func plans(short bool) []plan {
 	if short {
 		sealed.keys, sealed.faults, sealed.clients = 2000, 29, 32
 		sealed.lanes = []lane{slices.Repeat(instances, 3), slices.Concat(outages, cuts, lostAnswers)}
-		deploy.keys, deploy.faults, deploy.clients = 1000, 22, 16
 		saga.keys, saga.faults, saga.clients = 400, 11, 4
+		// RabbitMQ takes too long to start again.
+		brokers.keys, brokers.faults = 400, 11
+		brokers.lanes = []lane{
+			{replaceInstance, replaceInstance, replaceInstance, killInstance, freezeSession, restartInstance},
+			{crashPostgres, cutKafka, killKafka},
+			{cutRabbit, alarmRabbit},
+		}
 		redis.keys, redis.faults, redis.clients = 400, 4, 32
 		redis.lanes = []lane{{killInstance, freezeInstance}, {killRedis, dropCommit}}
+		return []plan{sealed, saga, brokers, redis, control} // saga and brokers make the same rolling deploy as deploy
 	}
-	return []plan{sealed, deploy, saga, redis, control}
+	return []plan{sealed, deploy, saga, brokers, redis, control}
 }

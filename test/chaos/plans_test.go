@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestTheShortFormMeetsEveryKindOfFault(t *testing.T) {
+func TestTheShortFormMeetsEveryKindOfFaultButTheSlowest(t *testing.T) {
 	kindsIn := func(plans []plan) map[string]bool {
 		kinds := map[string]bool{}
 		for _, p := range plans {
@@ -19,5 +19,7 @@ func TestTheShortFormMeetsEveryKindOfFault(t *testing.T) {
 		}
 		return kinds
 	}
-	assert.Equal(t, kindsIn(plans(false)), kindsIn(plans(true)))
+	expected := kindsIn(plans(false))
+	delete(expected, killRabbit.name)
+	assert.Equal(t, expected, kindsIn(plans(true)))
 }

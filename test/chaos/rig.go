@@ -113,6 +113,12 @@ func (r *rig) build(ctx context.Context) error {
 			return err
 		}
 	}
+	if r.withBrokers {
+		err = r.startBrokers(ctx, &config)
+		if err != nil {
+			return err
+		}
+	}
 	// pgx's default mode sends statements by name, so a proxy can read the statements of only the other two.
 	for i, mode := range []string{"cache_statement", "cache_describe", "cache_describe"} {
 		config.OwnPool = i == 2

@@ -27,6 +27,8 @@ type site struct {
 	broker  *servers.Self
 	client  *client
 	closers []func() error
+	// brokers is nil, unless a plan asks for them.
+	brokers *brokers
 }
 
 // open leaves what it started to Close, even if it fails.
@@ -128,16 +130,28 @@ func (s *site) idle(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	left, err := s.backlog(ctx)
+	err = s.checkQueuesEmpty(ctx)
+	if err == nil && s.brokers != nil {
+		// What comes from these sends nothing further, so it is enough to follow it: outbox, broker, inbox.
+		err = s.brokers.drained(ctx)
+		if err == nil {
+			err = s.checkQueuesEmpty(ctx)
+		}
+	}
 	if err != nil {
 		return err
-	}
-	if left.Ready+left.Running+left.Scheduled > 0 {
-		return fmt.Errorf("the queues hold %d ready, %d running and %d scheduled messages", left.Ready, left.Running, left.Scheduled)
 	}
 	after, err := s.consumed(ctx)
 	if err == nil && after != before {
 		err = errors.New("messages are still arriving")
+	}
+	return err
+}
+
+func (s *site) checkQueuesEmpty(ctx context.Context) error {
+	left, err := s.backlog(ctx)
+	if err == nil && left.Ready+left.Running+left.Scheduled > 0 {
+		return fmt.Errorf("the queues hold %d ready, %d running and %d scheduled messages", left.Ready, left.Running, left.Scheduled)
 	}
 	return err
 }

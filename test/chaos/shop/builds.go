@@ -18,7 +18,7 @@ const (
 	OldBuild Build = "old"
 	// NewBuild adds a handler on the shared queue, a second subscriber to each event,
 	// and a message type with a NATS subject of its own. It moves one handler to another queue.
-	// Its saga has one more member in its state, and one more undo.
+	// Its saga has one more member in its state, and one more undo. Kafka and RabbitMQ each carry one more type.
 	NewBuild Build = "new"
 )
 

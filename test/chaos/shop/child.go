@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -21,6 +22,7 @@ import (
 const (
 	roleInstance = "child-instance"
 	roleBroker   = "child-broker"
+	roleKafka    = "child-kafka"
 )
 
 // ExitUnfinished is the status of an instance whose stop ran out of time.
@@ -42,10 +44,15 @@ func StartBroker(ctx context.Context) (*servers.Self, error) {
 	return servers.StartSelf(ctx, roleBroker)
 }
 
-// ServeIfChild does not return in a process that [StartInstance] or [StartBroker] started. Call it first in main.
+// StartKafka runs kfake in a child process. Its topic and its group's offsets outlive a kill.
+func StartKafka(ctx context.Context) (*servers.Self, error) {
+	return servers.StartSelf(ctx, roleKafka)
+}
+
+// ServeIfChild does not return in a process that [StartInstance], [StartBroker] or [StartKafka] started. Call it first in main.
 func ServeIfChild() {
 	args := os.Args[1:]
-	if len(args) < 2 || (args[0] != roleInstance && args[0] != roleBroker) {
+	if len(args) < 2 || !slices.Contains([]string{roleInstance, roleBroker, roleKafka}, args[0]) {
 		// Otherwise a child built with -race sleeps for a second as it exits.
 		_ = os.Setenv("GORACE", os.Getenv("GORACE")+" atexit_sleep_ms=0")
 		return
@@ -65,8 +72,11 @@ func runChild(args []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	port := args[len(args)-1]
-	if args[0] == roleBroker {
+	switch args[0] {
+	case roleBroker:
 		return serveBroker(ctx, port)
+	case roleKafka:
+		return serveKafka(ctx, port)
 	}
 	var config Config
 	if err := json.Unmarshal([]byte(args[1]), &config); err != nil {

@@ -60,7 +60,7 @@ func (s *shop) handlers() handlers.Set {
 		inTransaction, withGORM, deferred = s.writeOutside, s.writeOutside, s.writeOutside
 	}
 	replaying := handlers.Dedup(dedup.Idempotent(dedup.RejectChangedPayload()))
-	return append(slices.Concat(s.handlersOfBuild(), s.flowHandlers()),
+	return append(slices.Concat(s.handlersOfBuild(), s.flowHandlers(), s.brokerHandlers()),
 		taking[Replayed](s, inTransaction, s.sealed(replaying)...),
 		taking[Refused](s, inTransaction, s.sealed(handlers.Dedup(dedup.Deduplicated()))...),
 		taking[AtEdge](s, inTransaction, s.sealed(handlers.Dedup(dedup.Off()))...),
@@ -124,6 +124,7 @@ func (s *shop) sendFollowUps(ctx context.Context, order Order, effect *ledger.Ef
 	if s.Build == NewBuild {
 		commands = append(commands, newQueued(next()), newRelayed(next()))
 	}
+	commands = append(commands, s.brokerCommands(next)...)
 	for _, command := range commands {
 		err := s.bus.Send(ctx, command, options...)
 		if err != nil {

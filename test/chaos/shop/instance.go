@@ -33,7 +33,9 @@ import (
 	gulogrpc "github.com/gulobus/gulo/transports/grpc"
 	gulohttp "github.com/gulobus/gulo/transports/http"
 	"github.com/gulobus/gulo/transports/http/httpdedup"
+	gulokafka "github.com/gulobus/gulo/transports/kafka"
 	gulonats "github.com/gulobus/gulo/transports/nats"
+	gulorabbit "github.com/gulobus/gulo/transports/rabbitmq"
 )
 
 // Config describes one instance.
@@ -42,6 +44,8 @@ type Config struct {
 	PostgresURL, Schema, NATSURL string
 	// RedisURL, if set, leads to the Redis Cluster that keeps the claims.
 	RedisURL string
+	// KafkaAddr and RabbitURL are set together, or not at all.
+	KafkaAddr, RabbitURL string
 	// OwnPool gives the store the application's pool, in place of the URL.
 	OwnPool bool
 	Build   Build
@@ -93,6 +97,10 @@ func serve(ctx context.Context, config Config, addr string) error {
 	s.bus.Register(s.handlers()...)
 	s.attachGRPC(addr)
 	s.attachNATS()
+	if config.usesBrokers() {
+		s.attachKafka()
+		s.attachRabbitMQ()
+	}
 	err = s.attachHTTP(addr, options.Telemetry.Logger)
 	if err == nil {
 		err = s.bus.Start(ctx)
@@ -143,6 +151,9 @@ func (c Config) busOptions() bus.Options {
 	working := bus.QueueOptions{Concurrency: c.Workers, MaxCrashes: c.MaxCrashes}
 	queues := map[string]bus.QueueOptions{sharedQueue: working, limitedQueue: c.limits(), gulonats.Queue: {MaxCrashes: c.MaxCrashes}}
 	queues[c.Build.queue()] = working
+	if c.usesBrokers() {
+		queues[gulokafka.Queue], queues[gulorabbit.Queue] = queues[gulonats.Queue], queues[gulonats.Queue]
+	}
 	return bus.Options{
 		Durability: durability.Options{
 			EnableMessageDeduplication: true, Lease: c.Lease, StoreTimeout: c.StoreTimeout, SweepInterval: 2 * time.Second,

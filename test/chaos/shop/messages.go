@@ -12,6 +12,7 @@ import (
 type Order struct {
 	Key string `json:"key"`
 	// Sends is how many messages it sends: the first to a local queue, and the rest through NATS.
+	// With any, it also sends some through Kafka and RabbitMQ, where the shop has them.
 	Sends int `json:"sends"`
 	// Dooms makes it also send a Unique message that always fails, and whose OnDead hook has the effect.
 	Dooms bool `json:"dooms"`
@@ -102,10 +103,16 @@ type (
 	// Only [NewBuild] knows these two.
 	newQueued  followUp
 	newRelayed followUp
+
+	viaKafka  followUp
+	viaRabbit followUp
+	// Only [NewBuild] knows these two.
+	newViaKafka  followUp
+	newViaRabbit followUp
 )
 
 type anyFollowUp interface {
-	queued | relayed | announced | newQueued | newRelayed
+	queued | relayed | announced | newQueued | newRelayed | viaKafka | viaRabbit | newViaKafka | newViaRabbit
 }
 
 func (queued) MessageName() string     { return "queued" }
@@ -114,6 +121,11 @@ func (doomed) MessageName() string     { return "doomed" }
 func (announced) MessageName() string  { return "announced" }
 func (newQueued) MessageName() string  { return "new_queued" }
 func (newRelayed) MessageName() string { return "new_relayed" }
+
+func (viaKafka) MessageName() string     { return "via_kafka" }
+func (viaRabbit) MessageName() string    { return "via_rabbit" }
+func (newViaKafka) MessageName() string  { return "new_via_kafka" }
+func (newViaRabbit) MessageName() string { return "new_via_rabbit" }
 
 // The stream that takes orders and relayed messages, and the consumer that all instances share.
 const (
