@@ -1,6 +1,7 @@
 package saga
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,9 @@ type turn struct {
 	// step is the one chosen to run, and requests what it asked for.
 	step     *step
 	requests Requests
+	// ran says that the middleware let the step start, and failure how it ended, whatever the middleware made of that.
+	ran     bool
+	failure error
 }
 
 // takeTurn returns nil if the instance is missing. For a message with its instance's ticket, ask needs no key.
@@ -76,11 +80,10 @@ func (r *receiver) around(next handler.Func) handler.Func {
 		event.Message, event.MessageID = r.messageName, envelope.ID
 		t.Record.TraceParent, event.TraceID = t.host.Observer().SagaStep(ctx, t.Saga, t.ID, t.Record.TraceParent)
 		if t.step != nil {
-			_, err = next(context.WithValue(ctx, turnKey{}, t), msg)
+			err = t.runThrough(ctx, next, msg, &event)
 			if err != nil {
 				return nil, err
 			}
-			event.Sent = t.run.SentCommands()
 		}
 		t.Note(event)
 		err = t.grant(ctx)
@@ -91,16 +94,46 @@ func (r *receiver) around(next handler.Func) handler.Func {
 	}
 }
 
+// runThrough fails if the step did, even if middleware hides it: its sends would commit without its state and undos.
+func (t *turn) runThrough(ctx context.Context, next handler.Func, msg message.Message, event *sagas.Event) error {
+	before := t.Change.Status
+	if event.Kind == sagas.EventStarted {
+		t.Change.Status = sagas.Running
+	}
+	_, err := next(context.WithValue(ctx, turnKey{}, t), msg)
+	err = cmp.Or(err, t.failure)
+	switch {
+	case err != nil:
+		return err
+	case !t.ran:
+		t.Change.Status, event.Kind, event.Detail = before, sagas.EventIgnored, "middleware did not run its step"
+	case event.Kind == sagas.EventStarted:
+		t.Release()
+	case event.Kind == sagas.EventTakeover && before == sagas.Finished && t.requests.Aborted:
+		// Its commit would remove the letter, and nothing would be undone.
+		return handlers.Permanent(fmt.Errorf("%s has finished, so its OnDead step cannot abort it", t.Identity))
+	case event.Kind == sagas.EventTakeover:
+		envelope, _ := message.EnvelopeFrom(ctx)
+		t.Resolve(sagas.LetterOf(envelope))
+	}
+	event.Sent = t.run.SentCommands()
+	return nil
+}
+
 type turnKey struct{}
+
+var errPanicked = errors.New("the step panicked")
 
 // runStep is what the middleware wraps.
 func runStep(ctx context.Context, msg message.Message) error {
 	t := ctx.Value(turnKey{}).(*turn)
-	state, requests, err := t.step.run(ctx, t.Draft, t.state, msg)
-	if err == nil {
-		t.Change.State, t.requests = state, requests
+	if t.ran { // what the first run sent cannot be taken back
+		t.failure = cmp.Or(t.failure, fmt.Errorf("%s: middleware ran a step twice: leave retries to handlers.Retry", t.Identity))
+		return t.failure
 	}
-	return err
+	t.ran, t.failure = true, errPanicked
+	t.Change.State, t.requests, t.failure = t.step.run(ctx, t.Draft, t.state, msg)
+	return t.failure
 }
 
 // prepare takes the turn, and chooses the step to run and the event to note. There may be neither.
@@ -146,8 +179,7 @@ func (r *receiver) chooseStep(ctx context.Context, t *turn) (event sagas.Event, 
 	}
 	switch status := t.Change.Status; {
 	case status == sagas.Unstarted && r.starts():
-		t.step, event.Kind, t.Change.Status = r.main, sagas.EventStarted, sagas.Running
-		t.Release()
+		t.step, event.Kind = r.main, sagas.EventStarted
 	case status == sagas.Unstarted:
 		event.Kind = sagas.EventParked
 		t.Park(t.delivery.Sequence, t.saga.parkFor)
@@ -175,7 +207,6 @@ func (r *receiver) chooseTakeover(ctx context.Context, t *turn) (event sagas.Eve
 	})
 	if open {
 		t.step, event.Kind = r.main, sagas.EventTakeover
-		t.Resolve(letter)
 	}
 	return event, err
 }

@@ -129,15 +129,20 @@ func (s sagaStore) TakeTurns(ctx context.Context, asks []sagas.Ask) ([]sagas.Tur
 }
 
 func (t *transaction) TakeSagaTurn(ctx context.Context, ask sagas.Ask) (sagas.Turn, error) {
-	taking := newTurnTaking([]sagas.Ask{ask})
+	taking, frozen := newTurnTaking([]sagas.Ask{ask}), false
 	err := t.afterHandler(ctx, func() error {
 		rows, _, err := t.sendQuery(ctx, t.store.sql(takeTurns), append([]any{plannedAnew}, taking.args(math.MaxInt64)...))
 		if err != nil {
 			return err
 		}
-		return taking.read(rows)
+		err = taking.read(rows)
+		if err != nil || taking.turns[0].Outcome != sagas.Busy {
+			return err
+		}
+		// A transaction with one snapshot would see the same holder for ever.
+		return t.conn.QueryRow(ctx, `SELECT current_setting('transaction_isolation') <> 'read committed'`, plannedAnew).Scan(&frozen)
 	})
-	if sqlState(err) == codeSerialization {
+	if frozen || sqlState(err) == codeSerialization {
 		return sagas.Turn{Outcome: sagas.Outdated}, nil
 	}
 	return taking.turns[0], err

@@ -84,7 +84,8 @@ func fieldFor(fields []Field, name string) (Field, bool) {
 	return fields[i], true
 }
 
-// keepInList finds an unchanged element wherever it has moved. Between those, it pairs the changed ones in order.
+// keepInList finds an unchanged element wherever it has moved, and a changed one by its label. It
+// leaves an element that it cannot place without unknown members, since another's would be worse than none.
 func keepInList(element reflect.Type, stored, known, changed []json.RawMessage) []json.RawMessage {
 	places := map[string][]int{}
 	for i, value := range known {
@@ -110,14 +111,45 @@ func keepInList(element reflect.Type, stored, known, changed []json.RawMessage) 
 		}
 		places[string(value)] = free
 	}
-	next := 0
-	for i, origin := range origins {
-		if origin < 0 && next < len(known) && !taken[next] {
-			origin, taken[next] = next, true
-		}
-		if origin >= 0 {
-			changed[i], next = KeepUnknown(element, stored[origin], known[origin], changed[i]), origin+1
+	label := labeler(element)
+	byLabel := map[string][]int{}
+	for i, value := range known {
+		if !taken[i] && label != nil {
+			byLabel[label(value)] = append(byLabel[label(value)], i)
 		}
 	}
+	for i, origin := range origins {
+		switch {
+		case origin >= 0:
+		case label == nil && len(changed) == len(known) && !taken[i]:
+			origin = i
+		case label != nil && len(byLabel[label(changed[i])]) > 0:
+			free := byLabel[label(changed[i])]
+			origin, byLabel[label(changed[i])] = free[0], free[1:]
+		default:
+			continue
+		}
+		changed[i] = KeepUnknown(element, stored[origin], known[origin], changed[i])
+	}
 	return changed
+}
+
+// labeler returns a way to read an element's first string field, which is mostly its id. It is nil if there is no such field.
+func labeler(element reflect.Type) func(json.RawMessage) string {
+	for element.Kind() == reflect.Pointer {
+		element = element.Elem()
+	}
+	if element.Kind() != reflect.Struct {
+		return nil
+	}
+	for _, field := range Fields(element) {
+		if field.Member != "" && field.Type.Kind() == reflect.String {
+			return func(value json.RawMessage) string {
+				var members map[string]json.RawMessage
+				_ = json.Unmarshal(value, &members) // what is no object has no label
+				return string(members[field.Member])
+			}
+		}
+	}
+	return nil
 }

@@ -15,7 +15,12 @@ import (
 
 func TestUnknownMembersSurviveAtAnyDepth(t *testing.T) {
 	type line struct{ N int }
+	type item struct {
+		N   int
+		SKU string
+	}
 	type order struct {
+		Items []item `json:",omitempty"`
 		line
 		Note  string          `json:"note,omitempty"`
 		Ship  *line           `json:",omitempty"`
@@ -24,6 +29,7 @@ func TestUnknownMembersSurviveAtAnyDepth(t *testing.T) {
 		At    time.Time       `json:",omitzero"`
 	}
 	const lines = `{"N":0,"Lines":[{"N":1,"x":"a"},{"N":2,"x":"b"},{"N":3,"x":"c"}]}`
+	const items = `{"N":0,"Items":[{"N":1,"SKU":"tea","x":"a"},{"N":1,"SKU":"jam","x":"b"}]}`
 	for name, c := range map[string]struct {
 		stored string
 		change func(*order)
@@ -37,10 +43,13 @@ func TestUnknownMembersSurviveAtAnyDepth(t *testing.T) {
 			`{"By":{"a":{"N":2,"x":1}},"N":0}`},
 		"beside a type that decodes itself": {`{"N":0,"At":"2020-01-01T00:00:00.000Z"}`, func(o *order) { o.At = o.At.AddDate(1, 0, 0) },
 			`{"At":"2021-01-01T00:00:00Z","N":0}`},
-		"an element removed": {lines, func(o *order) { o.Lines = o.Lines[1:] }, `{"Lines":[{"N":2,"x":"b"},{"N":3,"x":"c"}],"N":0}`},
-		"elements reversed":  {lines, func(o *order) { slices.Reverse(o.Lines) }, `{"Lines":[{"N":3,"x":"c"},{"N":2,"x":"b"},{"N":1,"x":"a"}],"N":0}`},
-		"an element changed, and others added": {lines, func(o *order) { o.Lines = []line{{7}, {1}, {8}, {3}, {9}} },
-			`{"Lines":[{"N":7},{"N":1,"x":"a"},{"N":8,"x":"b"},{"N":3,"x":"c"},{"N":9}],"N":0}`},
+		"an element removed":              {lines, func(o *order) { o.Lines = o.Lines[1:] }, `{"Lines":[{"N":2,"x":"b"},{"N":3,"x":"c"}],"N":0}`},
+		"elements reversed":               {lines, func(o *order) { slices.Reverse(o.Lines) }, `{"Lines":[{"N":3,"x":"c"},{"N":2,"x":"b"},{"N":1,"x":"a"}],"N":0}`},
+		"an element changed in its place": {lines, func(o *order) { o.Lines[1].N = 8 }, `{"Lines":[{"N":1,"x":"a"},{"N":8,"x":"b"},{"N":3,"x":"c"}],"N":0}`},
+		"one changed among others added": {lines, func(o *order) { o.Lines = []line{{7}, {1}, {8}, {3}, {9}} },
+			`{"Lines":[{"N":7},{"N":1,"x":"a"},{"N":8},{"N":3,"x":"c"},{"N":9}],"N":0}`},
+		"one removed and the next changed": {items, func(o *order) { o.Items = []item{{5, "jam"}} }, `{"Items":[{"N":5,"SKU":"jam","x":"b"}],"N":0}`},
+		"one replaced":                     {items, func(o *order) { o.Items[0].SKU = "egg" }, `{"Items":[{"N":1,"SKU":"egg"},{"N":1,"SKU":"jam","x":"b"}],"N":0}`},
 	} {
 		var value order
 		require.NoError(t, json.Unmarshal([]byte(c.stored), &value), name)

@@ -67,6 +67,8 @@ type decision struct {
 	delay    time.Duration
 	// retryable says that the failure was one for the retry rules to judge.
 	retryable bool
+	// unadmitted says that validation or an authorizer refused the message.
+	unadmitted bool
 }
 
 // decide depends on nothing but its argument, and on chance for the length of a pause.
@@ -104,7 +106,9 @@ func decide(o outcome) decision {
 		return decision{kind: port.Refused, reason: observe.Reason(o.err), err: o.err}
 	}
 	if o.stage < work.Running && isRefusal(o.err) {
-		return deadLetter(o.attempts, observe.Reason(o.err), o.err)
+		decided := deadLetter(o.attempts, observe.Reason(o.err), o.err)
+		decided.unadmitted = o.stage == work.Admitting
+		return decided
 	}
 	decided := spendAttempt(o.attempts, o.rules, o.err)
 	if decided.kind != port.Retried {

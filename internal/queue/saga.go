@@ -32,7 +32,7 @@ func (d *delivery) routedStep() *Recipient {
 
 // linkToSaga gives a step's message that is about to die its instance's ticket. It reports false if the bus stopped first.
 func (d *delivery) linkToSaga(decided decision) bool {
-	if decided.kind != port.Dead {
+	if decided.kind != port.Dead || decided.unadmitted { // a sender who is refused must have no way to touch an instance
 		return true
 	}
 	instance, found := d.locate()

@@ -18,6 +18,8 @@ type Record struct {
 	Reason string `json:"reason,omitempty"`
 	// Timers holds the ID of each timer's message, by its name. A timer that is not here was canceled.
 	Timers map[string]string `json:"timers,omitempty"`
+	// TimerDead says that one of them was a dead letter at the last review.
+	TimerDead bool `json:"timer_dead,omitempty"`
 	// Undos have not been sent. The newest is last.
 	Undos []Undo `json:"undos,omitempty"`
 	// Parked says that it has parked messages, and Backlog that some which it released may still be queued.
@@ -109,6 +111,10 @@ func (d *Draft) CancelTimer(name string) {
 	if id, set := d.Record.Timers[name]; set {
 		delete(d.Record.Timers, name)
 		d.Change.Cancels = append(d.Change.Cancels, Cancel{d.Change.Key.Ticket(LinkTimer), id})
+		if d.Record.TimerDead { // a review removes the letter, if it was this one's
+			d.Record.TimerDead = false
+			d.ReviewAfter(0)
+		}
 	}
 }
 

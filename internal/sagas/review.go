@@ -3,6 +3,7 @@ package sagas
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -25,7 +26,13 @@ const ReasonNeverStarted = "SAGA_NOT_STARTED"
 
 // Review moves an instance on as far as what it waits for allows. It returns the troubles that are new.
 func (d *Draft) Review(pending Pending) (fresh []Item) {
+	d.Record.TimerDead = false
 	for _, trouble := range pending.Troubles {
+		if trouble.Link == LinkTimer && !slices.Contains(slices.Collect(maps.Values(d.Record.Timers)), trouble.MessageID) {
+			d.Change.Resolved = append(d.Change.Resolved, trouble.Letter) // it was canceled
+			continue
+		}
+		d.Record.TimerDead = d.Record.TimerDead || trouble.Link == LinkTimer
 		if !trouble.Noted {
 			fresh = append(fresh, trouble)
 			d.Change.Noted = append(d.Change.Noted, trouble.Letter)
@@ -42,7 +49,7 @@ func (d *Draft) Review(pending Pending) (fresh []Item) {
 	case Running, Finished, Aborted:
 	}
 	switch {
-	case len(fresh) == ReviewedAtOnce:
+	case len(fresh)+len(d.Change.Resolved) == ReviewedAtOnce:
 		d.ReviewAfter(0)
 	case again:
 		d.ReviewAfter(next)

@@ -75,6 +75,9 @@ func (r *run) begin(ctx context.Context) (*part, error) {
 	if r.parent == nil {
 		open = r.openTransaction
 	}
+	if held := r.heldTurn(); held != nil && !held.inTransaction {
+		go r.runner.turns.yieldToWaiters(waiting, cancel)
+	}
 	own, err := open(ctx, waiting)
 	if err != nil {
 		return nil, err

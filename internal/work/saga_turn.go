@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gulobus/gulo/durability"
@@ -23,12 +24,17 @@ const (
 	// queuedTurnWait is how long a queued message waits before it gives its worker to other instances.
 	queuedTurnWait = 250 * time.Millisecond
 
+	// connectionPatience is how long a step keeps its turn while it waits for a connection that a waiter for a turn may hold.
+	connectionPatience = 100 * time.Millisecond
+
 	firstTurnPause, longestTurnPause = 2 * time.Millisecond, 20 * time.Millisecond
 )
 
 // turns serves a store on which steps of different instances run at the same time.
 type turns struct {
 	asks *batch.Batcher[sagas.Ask, sagas.Turn]
+	// waitingInTransactions counts the steps that hold a connection while their turn is busy.
+	waitingInTransactions atomic.Int32
 
 	mu    sync.Mutex
 	lines map[sagas.Key]*line
@@ -113,6 +119,10 @@ func (r *run) TakeTurn(ctx context.Context, ask sagas.Ask) (sagas.Turn, error) {
 		case answer.Outcome == sagas.Taken:
 			return answer, r.record(func(e *effects) { e.turn = held })
 		}
+		if tries == 1 && r.parent != nil && r.runner.turns != nil {
+			r.runner.turns.waitingInTransactions.Add(1)
+			defer r.runner.turns.waitingInTransactions.Add(-1)
+		}
 		patient := pause.For(waiting, retry.Backoff(firstTurnPause, longestTurnPause, tries))
 		if !patient {
 			return sagas.Turn{}, r.gaveUpWaiting(ctx, ask)
@@ -120,8 +130,21 @@ func (r *run) TakeTurn(ctx context.Context, ask sagas.Ask) (sagas.Turn, error) {
 	}
 }
 
+// yieldToWaiters ends a step's wait for a connection if others hold theirs while they wait for a turn, which may be its
+// own. That costs its message no attempt, whereas they would have to fail their callers.
+func (t *turns) yieldToWaiters(waiting context.Context, giveUp context.CancelFunc) {
+	for pause.For(waiting, connectionPatience) {
+		if t.waitingInTransactions.Load() > 0 {
+			giveUp()
+		}
+	}
+}
+
 func (r *run) gaveUpWaiting(ctx context.Context, ask sagas.Ask) error {
 	busy := fmt.Errorf("another step of its instance of saga %s is running", ask.Saga)
+	if r.parent != nil {
+		busy = fmt.Errorf("%s stayed busy: its step is slow, or waits in turn for %s, which invoked this one", ask.Identity, r.parent.handler.Operation)
+	}
 	switch {
 	case r.call.Delivery != nil:
 		return &retry.LaterError{At: time.Now().Add(retry.Backoff(queuedTurnWait, queuedTurnWait, 1)), Err: busy}
@@ -174,7 +197,7 @@ func (r *run) askInSavepoint(ctx context.Context, ask sagas.Ask) (answer sagas.T
 		return errors.Join(err, tx.EndSavepoint(context.WithoutCancel(ctx), err == nil && answer.Outcome == sagas.Taken))
 	})
 	if err == nil && answer.Outcome == sagas.Outdated { // only a new transaction can see the instance
-		err = r.runner.unavailable(r, fmt.Errorf("%s changed after the transaction of %s began", ask.Identity, r.root().handler.Operation))
+		err = r.runner.unavailable(r, fmt.Errorf("another step of %s has run since the transaction of %s began", ask.Identity, r.root().handler.Operation))
 	}
 	return answer, err
 }
