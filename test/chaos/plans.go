@@ -65,10 +65,10 @@ func plans(short bool) []plan {
 		sealed.keys, sealed.faults, sealed.clients = 2000, 29, 32
 		sealed.lanes = []lane{slices.Repeat(instances, 3), slices.Concat(outages, cuts, lostAnswers)}
 		saga.keys, saga.faults, saga.clients = 400, 11, 4
-		// RabbitMQ takes too long to start again.
-		brokers.keys, brokers.faults = 400, 11
+		// RabbitMQ takes too long to start again. Both deploys and rollbacks are in the deck, so that they overlap its slow alarm.
+		brokers.keys, brokers.faults = 400, 20
 		brokers.lanes = []lane{
-			{replaceInstance, replaceInstance, replaceInstance, killInstance, freezeSession, restartInstance},
+			append(slices.Repeat(lane{replaceInstance}, 12), killInstance, freezeSession, restartInstance),
 			{crashPostgres, cutKafka, killKafka},
 			{cutRabbit, alarmRabbit},
 		}
