@@ -7,12 +7,14 @@ package console
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"net/http"
 	"net/url"
 	"path"
 	"strings"
+	"time"
 
 	"github.com/gulobus/gulo/admin"
 	"github.com/gulobus/gulo/message"
@@ -24,7 +26,8 @@ type Options struct {
 	Admin *admin.Admin
 	// Authorize decides on every request, and refuses it with an error. Whoever
 	// passes sees every tenant's keys and payloads. Only a POST changes anything,
-	// so refusing that method gives read-only access. The answer is 403, or 401
+	// so refusing that method gives read-only access. To leave out the buttons, each
+	// page asks once more, as if for a POST. A refusal's answer is 403, or 401
 	// for message.Unauthenticated, and shows the text of a *message.Error alone.
 	Authorize func(*http.Request) error
 	// Title names the service at the top of each page. The default is none.
@@ -35,10 +38,14 @@ type Options struct {
 
 const contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 
+// storePatience is how long a page waits for the store.
+const storePatience = 8 * time.Second
+
 type console struct {
 	Options
 	origins *http.CrossOriginProtection
 	routes  map[string]route
+	recent  recentChanges
 }
 
 // route is one name below the prefix. change returns where the browser goes next.
@@ -121,7 +128,9 @@ func (c *console) servePage(w http.ResponseWriter, r *http.Request, route route)
 		c.fail(w, r, err)
 		return
 	}
-	shown, err := route.show(r, query)
+	ctx, cancel := context.WithTimeout(r.Context(), storePatience)
+	defer cancel()
+	shown, err := route.show(r.WithContext(ctx), query)
 	if err != nil {
 		c.fail(w, r, err)
 		return

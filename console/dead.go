@@ -160,10 +160,13 @@ func (c *console) deadRoute(verb, done string, apply func(context.Context, durab
 			if f.IDs == nil && f.BeforeID == 0 {
 				return "", message.Errorf(message.InvalidArgument, "the request does not say which dead letters to %s", verb)
 			}
-			n, err := apply(r.Context(), durability.DeadFilter(f), nil)
-			if n > 0 {
-				c.Logger.InfoContext(r.Context(), "an operator "+done+" dead letters", "count", n, "queue", f.Queue, "reason", f.Reason, "ids", f.IDs)
-			}
+			n, err := c.recent.do(f.Link(verb), func() (int, error) {
+				n, err := apply(r.Context(), durability.DeadFilter(f), nil)
+				if n > 0 {
+					c.Logger.InfoContext(r.Context(), "an operator "+done+" dead letters", "count", n, "queue", f.Queue, "reason", f.Reason, "ids", f.IDs)
+				}
+				return n, err
+			})
 			if err != nil {
 				return "", fmt.Errorf("stopped after %s: %w", display.Plural(n, "dead letter"), err)
 			}

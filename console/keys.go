@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/gulobus/gulo/admin"
@@ -47,12 +48,18 @@ func (c *console) claimRoute(verb, done string, apply func(context.Context, dedu
 			return view{Template: "claim_question", Tab: "keys", Heading: "Keys", Data: claimQuestion{verb, claim}}, err
 		},
 		change: func(r *http.Request, query url.Values) (string, error) {
+			ctx, cancel := context.WithTimeout(r.Context(), storePatience)
+			defer cancel()
+			r = r.WithContext(ctx)
 			claim, err := c.claimIn(r.Context(), query)
 			if err != nil {
 				return "", err
 			}
 			if claim.State.String() != query.Get("state") {
 				return "", message.Errorf(message.InvalidArgument, "the claim has changed since you saw it, and is now %s: look it up again", claim.State)
+			}
+			if query.Has("claimed") && query.Get("claimed") != strconv.FormatInt(claim.ClaimedAt.UnixMicro(), 10) {
+				return "", message.Errorf(message.InvalidArgument, "the claim has changed since you saw it, and is now a retry's: look it up again")
 			}
 			if err := apply(r.Context(), claim.ID); err != nil {
 				return "", err

@@ -2,6 +2,7 @@ package console
 
 import (
 	"bytes"
+	"context"
 	"embed"
 	"errors"
 	"html/template"
@@ -20,21 +21,28 @@ import (
 //go:embed assets templates
 var files embed.FS
 
-var templates = sync.OnceValue(func() *template.Template {
+// templates has one set for readers who may change things, and one, without the buttons, for those who may not.
+var templates = map[bool]func() *template.Template{
+	true:  sync.OnceValue(func() *template.Template { return parseTemplates(true) }),
+	false: sync.OnceValue(func() *template.Template { return parseTemplates(false) }),
+}
+
+func parseTemplates(mayChange bool) *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
-		"line":     display.Line,
-		"lines":    display.Lines,
-		"clip":     display.Clip,
-		"body":     display.Body,
-		"envelope": display.Envelope,
-		"count":    display.Count,
-		"plural":   display.Plural,
-		"span":     display.Span,
-		"relative": display.Relative,
-		"stamp":    display.Time,
-		"window":   func(d manifest.Duration) string { return display.Span(time.Duration(d)) },
+		"mayChange": func() bool { return mayChange },
+		"line":      display.Line,
+		"lines":     display.Lines,
+		"clip":      display.Clip,
+		"body":      display.Body,
+		"envelope":  display.Envelope,
+		"count":     display.Count,
+		"plural":    display.Plural,
+		"span":      display.Span,
+		"relative":  display.Relative,
+		"stamp":     display.Time,
+		"window":    func(d manifest.Duration) string { return display.Span(time.Duration(d)) },
 	}).ParseFS(files, "templates/*.html"))
-})
+}
 
 // view is a page that is ready to render.
 type view struct {
@@ -48,11 +56,14 @@ type view struct {
 
 func (c *console) render(w http.ResponseWriter, r *http.Request, status int, shown view) {
 	shown.Service = c.Title
+	asChange := r.Clone(context.WithoutCancel(r.Context()))
+	asChange.Method = http.MethodPost
+	set := templates[c.Authorize(asChange) == nil]()
 	var page bytes.Buffer
 	if err := errors.Join(
-		templates().ExecuteTemplate(&page, "top", shown),
-		templates().ExecuteTemplate(&page, shown.Template+".html", shown.Data),
-		templates().ExecuteTemplate(&page, "bottom", time.Now()),
+		set.ExecuteTemplate(&page, "top", shown),
+		set.ExecuteTemplate(&page, shown.Template+".html", shown.Data),
+		set.ExecuteTemplate(&page, "bottom", time.Now()),
 	); err != nil {
 		c.Logger.ErrorContext(r.Context(), "a console page could not be rendered", "page", shown.Template, "error", err)
 		http.Error(w, "the page could not be rendered", http.StatusInternalServerError)
@@ -84,7 +95,7 @@ func noticeOf(query url.Values) string {
 	n, err := strconv.ParseUint(query.Get("count"), 10, 31)
 	switch done := query.Get("done"); {
 	case done == "released":
-		return "Released the claim. The next retry will run."
+		return "Released the claim. The next retry will run, unless it meets another claim below."
 	case done == "resolved":
 		return "Marked the claim as done. Retries will be refused."
 	case done == "forgot-handler":

@@ -46,7 +46,7 @@ func (c consoleCommand) Run(ctx context.Context, a *admin.Admin, term *terminal)
 	if err := term.print(map[string]string{"url": link}, func(p *page) { p.line("%s", link) }); err != nil {
 		return err
 	}
-	term.note("Open this link in a browser. It works once. Press Ctrl-C to stop.")
+	term.note("Open this link in a browser. It works in one browser only. Press Ctrl-C to stop.")
 
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
@@ -68,17 +68,19 @@ type door struct {
 
 func (d *door) enter(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
-	if !same(r.URL.Query().Get("token"), d.token) || d.used.Swap(true) {
-		http.Error(w, "this link is wrong, or has been used: run gulo console again", http.StatusUnauthorized)
+	if !same(r.URL.Query().Get("token"), d.token) {
+		http.Error(w, "this link is wrong: run gulo console again", http.StatusUnauthorized)
 		return
 	}
-	http.SetCookie(w, &http.Cookie{Name: sessionCookie, Value: d.session, Path: d.prefix, HttpOnly: true, SameSite: http.SameSiteLaxMode})
+	if !d.used.Swap(true) { // later, the link leads on only the browser that has the cookie
+		http.SetCookie(w, &http.Cookie{Name: sessionCookie, Value: d.session, Path: d.prefix, HttpOnly: true, SameSite: http.SameSiteLaxMode})
+	}
 	http.Redirect(w, r, d.prefix, http.StatusSeeOther)
 }
 
 func (d *door) authorize(r *http.Request) error {
 	if cookie, err := r.Cookie(sessionCookie); err != nil || !same(cookie.Value, d.session) {
-		return message.Errorf(message.Unauthenticated, "open the link that gulo console printed")
+		return message.Errorf(message.Unauthenticated, "the link that gulo console printed lets in one browser, and this is not it: run gulo console again")
 	}
 	if d.readOnly && r.Method == http.MethodPost {
 		return message.Errorf(message.PermissionDenied, "this console is read-only")

@@ -71,6 +71,7 @@ func TestTheConsoleLetsInOneBrowserOnLoopback(t *testing.T) {
 			assert.Contains(s, operator.visit(http.MethodGet, "keys?key=k-1", http.StatusOK), "It ran and succeeded")
 			assert.Empty(s, operator.client.Jar.Cookies(other.at), "the cookie must not go to every path of 127.0.0.1")
 
+			operator.visit(http.MethodGet, link, http.StatusOK)
 			other.visit(http.MethodGet, link, http.StatusUnauthorized)
 			other.visit(http.MethodGet, operator.at.String(), http.StatusUnauthorized)
 		})

@@ -77,7 +77,7 @@ type keysRelease struct{ claimChoice }
 func (c keysRelease) Run(ctx context.Context, a *admin.Admin, term *terminal) error {
 	return c.change(ctx, a, term, claimChange{
 		question: "Release %s? The next retry will run, even if the first run had its effect or is still going.",
-		done:     "released", result: "Released %s. The next retry will run.",
+		done:     "released", result: "Released %s. The next retry will run, unless it meets another claim of the key.",
 		applies: func(admin.Claim) bool { return true }, apply: a.ReleaseClaim,
 	})
 }
