@@ -32,16 +32,41 @@ type HeaderReader struct {
 // ReadHeaders begins to read a message's headers, which may be nil.
 func ReadHeaders(header Header) *HeaderReader {
 	r := &HeaderReader{values: make(map[string][]string, len(header))}
-	for _, name := range slices.Sorted(maps.Keys(header)) {
-		lower := strings.ToLower(name)
+	names := slices.AppendSeq(make([]string, 0, len(header)), maps.Keys(header))
+	slices.Sort(names)
+	decoded := make([]string, 0, len(header))
+	for _, name := range names {
+		lower, first := lowered(name), len(decoded)
+		decoded = append(decoded, r.values[lower]...)
 		for _, value := range header[name] {
-			r.values[lower] = append(r.values[lower], decodeValue(value))
+			decoded = append(decoded, decodeValue(value))
 		}
+		r.values[lower] = slices.Clip(decoded[first:])
 	}
 	return r
 }
 
-func (r *HeaderReader) all(name string) []string { return r.values[strings.ToLower(name)] }
+// inLowerCase spares every message the lowering of the names that are read from each.
+var inLowerCase = func() map[string]string {
+	names := []string{HeaderVersion, headerEscaped, headerKey, headerSentAt, headerExpiresAt}
+	for _, f := range textFields(&message.Envelope{}) {
+		names = append(names, f.header)
+	}
+	table := map[string]string{}
+	for _, name := range names {
+		table[name] = strings.ToLower(name)
+	}
+	return table
+}()
+
+func lowered(name string) string {
+	if lower, known := inLowerCase[name]; known {
+		return lower
+	}
+	return strings.ToLower(name)
+}
+
+func (r *HeaderReader) all(name string) []string { return r.values[lowered(name)] }
 
 // One returns "" for a header that is absent, or that has two different values.
 func (r *HeaderReader) One(name string) string {

@@ -201,6 +201,7 @@ func (l *load) place(ctx context.Context, j job) error {
 func (l *load) insist(ctx context.Context, j job) (stored bool, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	var earlier []error // the last one only says that time ran out
 	for attempt := time.Duration(1); ; attempt++ {
 		got, err := l.try(ctx, j, lease+attempt*lease/2)
 		switch {
@@ -222,8 +223,9 @@ func (l *load) insist(ctx context.Context, j job) (stored bool, _ error) {
 		case !mayPass(err):
 			return false, fmt.Errorf("%s got an answer that no fault explains: %w", j.Key, err)
 		case !pause.For(ctx, rand.N(min(attempt*40*time.Millisecond, 400*time.Millisecond))):
-			return false, fmt.Errorf("%s is stuck after %d attempts: %w", j.Key, attempt, err)
+			return false, fmt.Errorf("%s is stuck after %d attempts, which ended in:\n%w", j.Key, attempt, errors.Join(append(earlier, err)...))
 		}
+		earlier = append(earlier[max(0, len(earlier)-20):], err)
 	}
 }
 

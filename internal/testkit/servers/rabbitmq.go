@@ -13,6 +13,9 @@ import (
 	"syscall"
 )
 
+// erlangArgs keep a node on loopback, and from spinning while it waits, which starves it on a busy machine.
+const erlangArgs = "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
+
 // RabbitMQ is one node, with the user guest and the virtual host /.
 type RabbitMQ struct {
 	process
@@ -82,7 +85,7 @@ func (r *RabbitMQ) environment(string) []string {
 		"RABBITMQ_CONF_ENV_FILE=" + in("none"), "RABBITMQ_CONFIG_FILE=" + in("rabbitmq.conf"),
 		"RABBITMQ_ENABLED_PLUGINS_FILE=" + in("plugins"), "RABBITMQ_MNESIA_BASE=" + in("data"),
 		"RABBITMQ_LOG_BASE=" + r.dir, "RABBITMQ_LOGS=-",
-		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + erlangArgs, "RABBITMQ_CTL_ERL_ARGS=" + erlangArgs,
 	}
 }
 
@@ -93,7 +96,6 @@ func (r *RabbitMQ) URL() string { return "amqp://guest:guest@" + r.Addr() + "/" 
 func (r *RabbitMQ) Control(ctx context.Context, args ...string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, filepath.Join(filepath.Dir(r.program), "rabbitmqctl"), args...)
 	cmd.Dir, cmd.Env = r.dir, append(os.Environ(), r.environment(r.port)...)
-	cmd.Env = append(cmd.Env, "RABBITMQ_CTL_ERL_ARGS=-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}")
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		return nil, fmt.Errorf("rabbitmqctl: %w\n%s", err, output)
