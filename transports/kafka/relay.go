@@ -143,7 +143,8 @@ func isTooLarge(err error) bool { return isAny(err, kerr.MessageTooLarge, kerr.R
 
 func isRefusal(err error) bool {
 	return isTooLarge(err) || isAny(err, kerr.InvalidRecord, kerr.InvalidTimestamp, kerr.InvalidTopicException,
-		kerr.PolicyViolation, kerr.UnsupportedForMessageFormat)
+		kerr.PolicyViolation, kerr.UnsupportedForMessageFormat,
+		kerr.CorruptMessage) // what older brokers call an invalid record
 }
 
 func (r *relay) classify(err error) error {

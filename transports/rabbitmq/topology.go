@@ -44,6 +44,9 @@ func (l *listener) declare(c *connection) error {
 	if l.existing {
 		return c.try(func(ch *amqp.Channel) error {
 			_, err := ch.QueueDeclarePassive(l.Endpoint, true, false, false, false, nil)
+			if isDenial(err) { // some versions ask for more than reading needs, and consuming will tell
+				return nil
+			}
 			return err
 		})
 	}
