@@ -32,11 +32,13 @@ type Host struct {
 	observer               *observe.Observer
 	stopAccepting, abandon context.CancelFunc
 	working                sync.WaitGroup
+	quarantine             quarantine
 }
 
 // NewHost returns the host of a transport. system is the broker's name in logs and spans, such as "nats".
 func NewHost(system string, observer *observe.Observer) *Host {
 	h := &Host{Log: observer.Log.With("transport", system), system: system, observer: observer}
+	h.quarantine.silent = map[string]*silence{}
 	h.Accepting, h.stopAccepting = context.WithCancel(context.Background())
 	h.Finishing, h.abandon = context.WithCancel(context.Background())
 	return h

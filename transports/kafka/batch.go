@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -14,6 +15,8 @@ import (
 
 // headerKey is where a handler finds the key of a record that names no group.
 const headerKey = "kafka-key"
+
+const timeoutsBeforeLeaving = 3
 
 // batch is a [broker.Batch] of what one poll returned.
 type batch struct {
@@ -96,5 +99,8 @@ func (b *batch) Acknowledge(from, to int) {
 // GiveBack has nothing to do: the partition's next owner starts at the committed offset.
 func (b *batch) GiveBack(int) {}
 
-// Hold has nothing to do: the client's heartbeats go on by themselves.
-func (b *batch) Hold(context.Context) (release func()) { return func() {} }
+// Hold lets the partitions go if the store stays away, since other instances may reach it. Until then the client's heartbeats keep them.
+func (b *batch) Hold(context.Context) (release func()) {
+	timer := time.AfterFunc(timeoutsBeforeLeaving*b.member.timeout, b.member.leave)
+	return func() { timer.Stop() }
+}

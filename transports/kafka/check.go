@@ -48,8 +48,37 @@ func (t *Transport) checkOptions(found broker.Findings) {
 	case slices.Contains(o.ClientOptions, nil):
 		found.AddIf(true, "one of ClientOptions is nil")
 	default:
-		found.Add(kgo.ValidateOpts(o.producerOptions()...))
 		found.Add(kgo.ValidateOpts(o.consumerOptions(kgo.ConsumerGroup("any"), kgo.DisableAutoCommit())...))
+		t.checkProducer(found)
+		t.checkInstanceID(found)
+	}
+}
+
+// checkProducer reads the settings from a client, which is the only way to. One that is not used does not connect.
+func (t *Transport) checkProducer(found broker.Findings) {
+	c, err := kgo.NewClient(t.options.producerOptions()...)
+	if err != nil {
+		found.Add(err)
+		return
+	}
+	defer c.Close()
+	found.AddIf(c.OptValue(kgo.ManualFlushing) == true, "ClientOptions has ManualFlushing, with which nothing would be sent")
+	partitioner, _ := c.OptValue(kgo.RecordPartitioner).(kgo.Partitioner)
+	found.AddIf(partitioner == nil || !partitioner.ForTopic("any").RequiresConsistency(&kgo.Record{Key: []byte("group")}),
+		"ClientOptions has a RecordPartitioner that spreads one key over partitions, which would break a group's order")
+}
+
+func (t *Transport) checkInstanceID(found broker.Findings) {
+	c, err := kgo.NewClient(t.options.consumerOptions(kgo.ConsumerGroup(""), kgo.ConsumeTopics())...)
+	if err != nil {
+		return // it has been reported
+	}
+	defer c.Close()
+	groups := map[string]bool{}
+	for _, l := range t.listeners {
+		found.AddIf(groups[l.Group] && c.OptValue(kgo.InstanceID) != "",
+			"two listeners have the group %q, and with one InstanceID each would throw the other out: give each a group of its own", l.Group)
+		groups[l.Group] = true
 	}
 }
 

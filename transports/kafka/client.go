@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -21,6 +22,7 @@ type client struct {
 	*kgo.Client
 	timeout time.Duration
 	abort   context.CancelFunc
+	closing sync.Once
 	// lastConnect says why the cluster is silent, which a request that ran out of time does not.
 	lastConnect broker.Condition
 }
@@ -45,7 +47,7 @@ func (c *client) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Co
 func (c *client) close() {
 	defer c.abort()
 	defer time.AfterFunc(time.Second, c.abort).Stop()
-	c.CloseAllowingRebalance()
+	c.closing.Do(c.CloseAllowingRebalance)
 }
 
 // topicState is what the cluster says of a topic. Before Kafka 2.8 its id is zero.

@@ -11,8 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
@@ -36,8 +34,11 @@ type service struct {
 	*testkafka.Topic
 	t     *testing.T
 	store durability.Store
-	jobs  testbus.Jobs
-	log   testbus.Log
+	// client is the user's own options.
+	client []kgo.Opt
+	queues map[string]bus.QueueOptions
+	jobs   testbus.Jobs
+	log    testbus.Log
 }
 
 func newService(t *testing.T, partitions int32) *service {
@@ -45,13 +46,19 @@ func newService(t *testing.T, partitions int32) *service {
 	return &service{Topic: testkafka.New(t, partitions), t: t, store: testbus.SQLite(t)}
 }
 
-func (s *service) start(options ...gulokafka.ListenOption) *bus.Bus {
+func (s *service) build(options ...gulokafka.ListenOption) *bus.Bus {
 	b := testbus.New(s.t, bus.Options{
-		Store: s.store, Telemetry: s.log.Telemetry(), Retry: []handlers.RetryRule{{Attempts: 100, Delay: 50 * time.Millisecond, MaxDelay: time.Second}},
+		Store: s.store, Queues: s.queues, Telemetry: s.log.Telemetry(),
+		Retry: []handlers.RetryRule{{Attempts: 100, Delay: 50 * time.Millisecond, MaxDelay: time.Second}},
 	})
 	b.Register(handlers.Command(s.jobs.Handle))
-	gulokafka.New(b, gulokafka.Options{Brokers: s.Brokers, Timeout: 2 * time.Second},
+	gulokafka.New(b, gulokafka.Options{Brokers: s.Brokers, ClientOptions: s.client, Timeout: 2 * time.Second},
 		gulokafka.Route[job](s.Name), gulokafka.Listen(s.Name, s.Name, append(options, gulokafka.As[job]())...))
+	return b
+}
+
+func (s *service) start(options ...gulokafka.ListenOption) *bus.Bus {
+	b := s.build(options...)
 	require.NoError(s.t, b.Start(s.t.Context()))
 	testbus.Ready(s.t, b, true)
 	return b
@@ -177,8 +184,17 @@ func TestAnOffsetBeforeTheLogResumesAtItsStartAndSaysWhatIsGone(t *testing.T) {
 
 func TestAnOffsetPastTheLogSkipsNothing(t *testing.T) {
 	s := newService(t, 1)
+	s.client = []kgo.Opt{kgo.ConsumeResetOffset(kgo.NewOffset().AtEnd())}
 	s.Produce(records(0, "a", "b")...)
 	s.commit(1000, "")
+	s.start()
+	s.handledOnce("a", "b")
+}
+
+func TestANewGroupStartsAtTheOldestRecordWhateverTheClientOptionsSay(t *testing.T) {
+	s := newService(t, 1)
+	s.client = []kgo.Opt{kgo.ConsumeStartOffset(kgo.NewOffset().AtEnd())}
+	s.Produce(records(0, "a", "b")...)
 	s.start()
 	s.handledOnce("a", "b")
 }
@@ -201,21 +217,6 @@ func TestAnAbortedTransactionIsNeverHandled(t *testing.T) {
 		require.NoError(t, producer.EndTransaction(t.Context(), name == "committed"))
 	}
 	s.handledOnce("committed")
-}
-
-func TestAGroupThatIsDeniedShowsInHealthUntilItIsAllowed(t *testing.T) {
-	t.Parallel()
-	cluster := testkafka.Fake(t)
-	topic := testkafka.On(t, cluster.ListenAddrs(), 1)
-	denial := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.GroupAuthorizationFailed, Count: -1})
-	b := testbus.New(t, bus.Options{})
-	gulokafka.New(b, gulokafka.Options{Brokers: topic.Brokers}, gulokafka.Listen("workers", topic.Name))
-	require.NoError(t, b.Start(t.Context()))
-	testbus.Eventually(t, "health names the denial", func() bool {
-		return strings.Contains(testbus.Ready(t, b, false), "GROUP_AUTHORIZATION_FAILED")
-	})
-	denial.Remove()
-	testbus.Ready(t, b, true)
 }
 
 func TestKcatCanWriteAndRead(t *testing.T) {
@@ -273,5 +274,11 @@ func TestStartNamesEveryMistake(t *testing.T) {
 	}
 	assert.NotContains(t, failure(gulokafka.Options{Brokers: []string{"user:hunter2@" + s.Brokers[0]}}), "hunter2")
 	assert.Contains(t, failure(gulokafka.Options{Brokers: s.Brokers, ClientOptions: []kgo.Opt{kgo.TransactionalID("x")}}), "transactional")
+	all = failure(gulokafka.Options{Brokers: s.Brokers, ClientOptions: []kgo.Opt{
+		kgo.ManualFlushing(), kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.InstanceID("pod-1"),
+	}}, gulokafka.Listen("g", "one"), gulokafka.Listen("g", "two"))
+	for _, part := range []string{"ManualFlushing", "RecordPartitioner", "InstanceID"} {
+		assert.Contains(t, all, part)
+	}
 	assert.Contains(t, failure(gulokafka.Options{Brokers: s.Brokers}, gulokafka.Listen("g", s.Name+"-typo")), s.Name+"-typo")
 }

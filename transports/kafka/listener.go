@@ -1,14 +1,18 @@
 package gulokafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/gulobus/gulo/internal/broker"
+	"github.com/gulobus/gulo/internal/pause"
 )
 
 const (
@@ -44,7 +48,11 @@ func (l *listener) Fetch(ctx context.Context) (broker.Batch, error) {
 	if l.Condition.Err() != nil {
 		interval = broker.RetryInterval
 	}
-	if time.Since(l.checkedAt) > interval {
+	if l.member != nil && l.member.hasLeft.Load() {
+		l.member.close()
+		l.member = nil
+	}
+	if l.member == nil || time.Since(l.checkedAt) > interval {
 		err := l.checkTopic(ctx)
 		if err != nil {
 			return nil, err
@@ -54,19 +62,49 @@ func (l *listener) Fetch(ctx context.Context) (broker.Batch, error) {
 	l.member.commit(ctx) // whatever an earlier commit failed to
 
 	fetches := l.member.poll(ctx)
-	var errs []error
+	retrying, err := l.sortErrors(fetches)
+	batch := l.batchOf(fetches)
+	if err != nil {
+		return batch, err
+	}
+	if retrying && batch == nil {
+		pause.For(ctx, joinWait) // the client fetches again as soon as it is polled
+	}
+	l.report(l.member.condition())
+	return batch, nil
+}
+
+// sortErrors returns the first error that the client does not retry. The partitions of one topic mostly fail alike.
+func (l *listener) sortErrors(fetches kgo.Fetches) (retrying bool, first error) {
+	l.member.fetching.endIfQuietFor(idleWait)
 	fetches.EachError(func(_ string, partition int32, err error) {
-		if _, lost := errors.AsType[*kgo.ErrDataLoss](err); lost {
+		if partition >= 0 {
+			err = fmt.Errorf("partition %d: %w", partition, err)
+		}
+		_, lost := errors.AsType[*kgo.ErrDataLoss](err)
+		switch {
+		case lost:
 			l.Host.Log.Warn("Kafka has lost the end of a partition, which is read again from before the loss", "listener", l.Name(), "error", err)
-		} else if partition >= 0 || !isAny(err, context.DeadlineExceeded, context.Canceled) {
-			errs = append(errs, err)
+		case partition < 0 && isAny(err, context.DeadlineExceeded, context.Canceled): // the poll's own wait ended
+		case kerr.IsRetriable(err) && !isAny(err, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID):
+			retrying = true
+			l.member.fetching.note(err)
+		default:
+			first = cmp.Or(first, err)
 		}
 	})
-	if len(errs) == 0 {
-		l.Condition.Set(l.member.standing.Err())
-		return l.batchOf(fetches), nil
+	return retrying, first
+}
+
+func (l *listener) report(err error) {
+	if err == nil {
+		l.Condition.Set(nil)
+		return
 	}
-	return l.batchOf(fetches), errs[0] // the partitions of one topic mostly fail alike
+	err = fmt.Errorf("listener %s: %w", l.Name(), err)
+	if l.Condition.Set(err) && !errors.Is(err, errNotJoined) {
+		l.Host.Log.Warn("a listener is held up, and will try again", "error", err)
+	}
 }
 
 // checkTopic joins the group, and does so afresh if the topic was deleted and made again.

@@ -1,12 +1,15 @@
 package gulokafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -19,7 +22,10 @@ import (
 // belongs to follows. It is stored data. Kafka itself knows an offset only by its topic's name.
 const markPrefix = "gulo-topic:"
 
-var errNotJoined = errors.New("the listener has not yet joined its group")
+var (
+	errNotJoined = fmt.Errorf("%w to let it join its group", broker.ErrNotPrepared)
+	errNoOffsets = errors.New("the cluster has not told the listener its group's offsets")
+)
 
 // member is a listener's place in its consumer group.
 //
@@ -32,6 +38,9 @@ type member struct {
 	partitions int
 	// standing says why the group does not have this member.
 	standing broker.Condition
+	// hasLeft says that it gave up its partitions, and must be replaced.
+	hasLeft                           atomic.Bool
+	fetching, positioning, committing trouble
 
 	mu sync.Mutex
 	// next holds, for each partition that is assigned, the offset to be read next, or -1 if that is not known.
@@ -51,7 +60,8 @@ func join(l *listener, topic topicState) (_ *member, err error) {
 	options := l.transport.options
 	m.client, err = newClient(options.consumerOptions(
 		kgo.ConsumerGroup(l.Group), kgo.ConsumeTopics(l.Endpoint), kgo.DisableAutoCommit(),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepRetryableFetchErrors(),
+		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()), kgo.ConsumeResetOffset(kgo.RewindOffset(time.Minute)),
 		kgo.KeepControlRecords(), // so that the group gets past a transaction's marker, and shows no lag
 		kgo.OnPartitionsAssigned(m.assigned), kgo.OnPartitionsRevoked(m.revoked), kgo.OnPartitionsLost(m.revoked),
 		kgo.OnOffsetsFetched(m.readMarks), kgo.AdjustFetchOffsetsFn(m.restartObsolete),
@@ -75,6 +85,7 @@ func (m *member) assigned(_ context.Context, _ *kgo.Client, topics map[string][]
 	defer m.mu.Unlock()
 	for _, partition := range topics[m.listener.Endpoint] {
 		m.next[partition] = -1
+		m.positioning.note(errNoOffsets)
 	}
 	m.standing.Set(nil)
 }
@@ -85,6 +96,9 @@ func (m *member) revoked(_ context.Context, _ *kgo.Client, topics map[string][]i
 	for _, partition := range topics[m.listener.Endpoint] {
 		delete(m.next, partition)
 		delete(m.uncommitted, partition) // a late commit would take the next owner's back
+	}
+	if len(m.next) == 0 {
+		m.positioning.end()
 	}
 }
 
@@ -108,6 +122,7 @@ func (m *member) readMarks(_ context.Context, _ *kgo.Client, response *kmsg.Offs
 func (m *member) restartObsolete(_ context.Context, topics map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.positioning.end()
 	offsets := topics[m.listener.Endpoint]
 	for partition, offset := range offsets {
 		if m.obsolete[partition] {
@@ -162,7 +177,8 @@ func (m *member) commit(ctx context.Context) {
 	m.mu.Lock()
 	offsets := maps.Clone(m.uncommitted)
 	m.mu.Unlock()
-	if len(offsets) == 0 {
+	if len(offsets) == 0 || m.hasLeft.Load() {
+		m.committing.end()
 		return
 	}
 	ctx, cancel := context.WithTimeout(kgo.PreCommitFnContext(ctx, m.addMarks), m.timeout)
@@ -183,16 +199,38 @@ func (m *member) addMarks(request *kmsg.OffsetCommitRequest) error {
 }
 
 func (m *member) committed(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
-	if err != nil {
-		return
+	if err == nil {
+		err = m.forgetCommitted(response)
 	}
+	if err != nil {
+		m.committing.note(fmt.Errorf("its offsets cannot be committed: %w", err))
+	}
+}
+
+// forgetCommitted returns the first refusal.
+func (m *member) forgetCommitted(response *kmsg.OffsetCommitResponse) (first error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, topic := range response.Topics {
 		for _, partition := range topic.Partitions {
-			if kerr.ErrorForCode(partition.ErrorCode) == nil {
+			err := kerr.ErrorForCode(partition.ErrorCode)
+			if err == nil {
 				delete(m.uncommitted, partition.Partition)
 			}
+			first = cmp.Or(first, err)
 		}
 	}
+	return first
+}
+
+// condition says why the member is not doing its work, leaving out what may pass in a moment.
+func (m *member) condition() error {
+	return cmp.Or(m.standing.Err(), m.fetching.after(m.timeout), m.positioning.after(m.timeout), m.committing.after(m.timeout))
+}
+
+// leave gives the member's partitions to the rest of its group.
+func (m *member) leave() {
+	m.hasLeft.Store(true)
+	m.listener.Host.Log.Warn("a listener that cannot store leaves its partitions to other instances", "listener", m.listener.Name())
+	m.close()
 }

@@ -16,7 +16,7 @@ type Options struct {
 	Brokers []string
 	// ClientOptions are franz-go's own, for TLS, SASL, compression and the like. Each goes to the
 	// clients that it concerns. Those on which the guarantee rests are overridden:
-	// acknowledgements, isolation, commits, and what is consumed by which group.
+	// acknowledgements, isolation, commits, where reading begins, and what is consumed by which group.
 	ClientOptions []kgo.Opt
 	// Timeout bounds each wait for the cluster, such as for a record to be acknowledged. The default is 5 seconds.
 	Timeout time.Duration

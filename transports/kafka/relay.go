@@ -28,6 +28,8 @@ type relay struct {
 	transport *Transport
 	topic     string
 	budget    *broker.Budget
+	// byKey hashes a key as the client does by default.
+	byKey kgo.TopicPartitioner
 
 	// mu makes the workers share one look at the topic.
 	mu       sync.Mutex
@@ -38,7 +40,7 @@ type relay struct {
 
 func (t *Transport) addRelay(messageType reflect.Type, topic string) {
 	if t.relays[topic] == nil {
-		t.relays[topic] = &relay{transport: t, topic: topic, budget: broker.NewBudget()}
+		t.relays[topic] = &relay{transport: t, topic: topic, budget: broker.NewBudget(), byKey: kgo.StickyKeyPartitioner(nil).ForTopic(topic)}
 	}
 	t.bus.Route(messageType, port.Relay{Queue: Queue, Deliver: t.relays[topic].deliver})
 }
@@ -49,8 +51,9 @@ func (r *relay) deliver(ctx context.Context, envelope message.Envelope) (err err
 	if c == nil {
 		return r.classify(broker.ErrNotPrepared)
 	}
+	var partitions int
 	t.host.Await(ctx, t.options.Timeout, func() bool {
-		err = r.look(c)
+		partitions, err = r.look(c)
 		return err == nil || isMistake(err)
 	})
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
@@ -59,8 +62,19 @@ func (r *relay) deliver(ctx context.Context, envelope message.Envelope) (err err
 	if err != nil {
 		return r.classify(err)
 	}
+	return t.host.Publish(ctx, r.destinationOf(envelope.Group, partitions), func() error { return r.deliverOn(ctx, c, envelope) })
+}
 
-	ctx, publication := t.host.StartPublication(ctx, r.topic, &envelope)
+// destinationOf names a group's partition, since one can fail alone. A message without a group may go to any.
+func (r *relay) destinationOf(group string, partitions int) string {
+	if group == "" || partitions == 0 {
+		return r.topic
+	}
+	return r.topic + "/" + strconv.Itoa(r.byKey.Partition(&kgo.Record{Key: []byte(group)}, partitions))
+}
+
+func (r *relay) deliverOn(ctx context.Context, c *client, envelope message.Envelope) (err error) {
+	ctx, publication := r.transport.host.StartPublication(ctx, r.topic, &envelope)
 	defer func() { publication.End(ctx, err) }()
 	header := broker.Encode(envelope)
 	record := newRecord(r.topic, header, envelope)
@@ -79,11 +93,11 @@ func (r *relay) deliver(ctx context.Context, envelope message.Envelope) (err err
 }
 
 // look returns why the topic cannot be written to. It asks the cluster only at first and after a failure.
-func (r *relay) look(c *client) error {
+func (r *relay) look(c *client) (partitions int, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.lookedAt.IsZero() && (r.lookErr == nil || time.Since(r.lookedAt) < broker.RetryInterval/2) {
-		return r.lookErr
+		return r.state.partitions, r.lookErr
 	}
 	state, err := c.describe(c.Context(), r.topic)
 	if err == nil {
@@ -93,7 +107,7 @@ func (r *relay) look(c *client) error {
 		r.state = state
 	}
 	r.lookedAt, r.lookErr = time.Now(), err
-	return err
+	return r.state.partitions, err
 }
 
 func (r *relay) lookAgain() {

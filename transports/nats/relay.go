@@ -51,16 +51,21 @@ func newMsg(subject string, envelope message.Envelope) *nats.Msg {
 	return &nats.Msg{Subject: subject, Header: nats.Header(broker.Encode(envelope)), Data: envelope.Body}
 }
 
-func (r *relay) deliver(ctx context.Context, envelope message.Envelope) (err error) {
+func (r *relay) deliver(ctx context.Context, envelope message.Envelope) error {
 	t := r.transport
 	if t.link.Load() != nil {
 		t.host.Await(ctx, t.options.Timeout, func() bool { return t.link.Load().down() == nil })
 	}
 	l := t.link.Load()
-	err = l.down()
+	err := l.down()
 	if err != nil {
 		return outage(err)
 	}
+	return t.host.Publish(ctx, r.subject, func() error { return r.deliverOn(ctx, l, envelope) })
+}
+
+func (r *relay) deliverOn(ctx context.Context, l *link, envelope message.Envelope) (err error) {
+	t := r.transport
 	ctx, publication := t.host.StartPublication(ctx, r.subject, &envelope)
 	defer func() { publication.End(ctx, err) }()
 

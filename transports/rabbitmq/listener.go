@@ -3,7 +3,9 @@ package gulorabbit
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
+	"strings"
 	"sync"
 	"time"
 
@@ -72,7 +74,7 @@ func (l *listener) Fetch(ctx context.Context) (broker.Batch, error) {
 	case first, open := <-c.deliveries:
 		if c.channel.IsClosed() { // what is left cannot be acknowledged, and comes again
 			defer l.disconnect()
-			return nil, causeOf(c.closed)
+			return nil, explainFrame(causeOf(c.closed))
 		}
 		if !open {
 			l.disconnect()
@@ -85,8 +87,17 @@ func (l *listener) Fetch(ctx context.Context) (broker.Batch, error) {
 	return nil, nil
 }
 
+func explainFrame(err error) error {
+	if strings.Contains(err.Error(), "frame_max") {
+		return fmt.Errorf("a message's headers do not fit in a frame: remove it from the queue, or raise the server's frame_max: %w", err)
+	}
+	return err
+}
+
 func (l *listener) connect(ctx context.Context) error {
-	connection, err := dial(ctx, l.transport.options)
+	options := l.transport.options
+	options.Config.FrameSize = amqp.FrameSizeUnlimited // the server sends a message's headers in one frame, whatever was agreed
+	connection, err := dial(ctx, options)
 	if err != nil {
 		return err
 	}

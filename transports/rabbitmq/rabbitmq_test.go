@@ -154,6 +154,16 @@ func TestAFullQueueRejects(t *testing.T) {
 	assert.Equal(t, "QUEUE_REJECTED", testbus.DeadLetters(t, s.store, 1)[0].Reason)
 }
 
+func TestAListenerTakesHeadersPastTheFrameSizeOfItsConfig(t *testing.T) {
+	s := newService(t)
+	s.options.Config.FrameSize = 8192
+	s.start()
+	large := foreign("1", "large")
+	large.Headers = amqp.Table{"note": strings.Repeat("x", 10_000)}
+	s.Publish(large, foreign("2", "behind it"))
+	s.jobs.Await(t, "large", "behind it")
+}
+
 func TestHeadersPastAFrameAreADeadLetterAndSpareTheConnection(t *testing.T) {
 	s := newService(t)
 	s.options.Config.FrameSize = 8192

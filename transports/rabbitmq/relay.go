@@ -54,6 +54,11 @@ func (r *relay) deliver(ctx context.Context, envelope message.Envelope) (err err
 	if err != nil {
 		return r.classify(err)
 	}
+	return t.host.Publish(ctx, r.to.String(), func() error { return r.deliverOn(ctx, c, envelope) })
+}
+
+func (r *relay) deliverOn(ctx context.Context, c *connection, envelope message.Envelope) (err error) {
+	t := r.transport
 	ctx, publication := t.host.StartPublication(ctx, r.to.String(), &envelope)
 	defer func() { publication.End(ctx, err) }()
 	publication.Span.Set("messaging.rabbitmq.destination.routing_key", r.to.key)
