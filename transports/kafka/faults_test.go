@@ -68,7 +68,7 @@ func TestAFaultThatLastsShowsInHealthAndTheLogUntilItEnds(t *testing.T) {
 
 func TestAPartitionThatTakesNothingHoldsUpNoOther(t *testing.T) {
 	s, cluster := newFaultyService(t, 2)
-	s.queues = map[string]bus.QueueOptions{gulokafka.Queue: {Workers: 2}}
+	s.queues = map[string]bus.QueueOptions{gulokafka.Queue: {Concurrency: 2}}
 	b := s.start()
 	sick := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Partitions: []int32{0}, Err: kerr.NotEnoughReplicas, Count: -1})
 	groups, byKey := map[int][]string{}, kgo.StickyKeyPartitioner(nil).ForTopic(s.Name)

@@ -74,10 +74,11 @@ func join(l *listener, topic topicState) (_ *member, err error) {
 }
 
 // groupErrors is franz-go's hook for a member that has fallen out of its group.
-type groupErrors struct{ *member }
+// Embedding the member would bring its client's hooks too, before it has a client.
+type groupErrors struct{ of *member }
 
-func (m groupErrors) OnGroupManageError(err error) {
-	m.standing.Set(fmt.Errorf("group %s: %w", m.listener.Group, err))
+func (hook groupErrors) OnGroupManageError(err error) {
+	hook.of.standing.Set(fmt.Errorf("group %s: %w", hook.of.listener.Group, err))
 }
 
 func (m *member) assigned(_ context.Context, _ *kgo.Client, topics map[string][]int32) {
