@@ -207,6 +207,7 @@ linters:
             - "!$test"
           allow:
             - github.com/gulobus/gulo/transports/grpc
+            - github.com/gulobus/gulo/transports/internal
           deny:
             - { pkg: github.com/gulobus/gulo/transports, desc: imports never point sideways }
         http:
@@ -216,6 +217,7 @@ linters:
             - "!$test"
           allow:
             - github.com/gulobus/gulo/transports/http
+            - github.com/gulobus/gulo/transports/internal
           deny:
             - { pkg: github.com/gulobus/gulo/transports, desc: imports never point sideways }
         kafka:

@@ -1,6 +1,9 @@
 PKGS ?= ./...
 
 MODULES := . bench tools
+# SQLite is C that was translated to Go, and keeps its memory where the race detector
+# does not look. Instrumenting it finds nothing, and makes it many times slower. Its driver is still watched.
+export GOFLAGS += -gcflags=modernc.org/libc/...=-race=false -gcflags=modernc.org/sqlite/lib=-race=false
 # With -race, golangci-lint and vet reuse the packages that the tests compiled.
 GOLANGCI_LINT := GOFLAGS="$(GOFLAGS) -race" $(CURDIR)/bin/golangci-lint run --allow-serial-runners --config $(CURDIR)/.golangci.yml
 GENERATORS := bin/buf bin/protoc-gen-go bin/protoc-gen-go-grpc

@@ -1,9 +1,10 @@
 // Package admin answers an operator's questions about a store, and puts things
 // right: it finds and frees keys, shows queues, schedules, sagas and instances,
-// and replays dead letters. The gulo command and the console are thin layers over it.
+// replays dead letters, and erases a customer's data. The gulo command and the console are thin layers over it.
 //
 // It works on the stores alone, so it needs no running bus, and sees the work of
 // every instance. It checks nobody's rights: whoever can call it can do all of this.
+// Name that person with message.WithCaller, and [Admin.Audit] will say who changed what.
 package admin
 
 import (
@@ -13,6 +14,7 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/inspect"
 )
 
 // Options names the stores, as in bus.Options. At least one must be set.
@@ -29,7 +31,7 @@ var (
 	ErrNoEnvelopes = errors.New("there are no queues or dead letters here")
 	// ErrNoClaims means that the store has no claims table, as while deduplication is off.
 	ErrNoClaims = errors.New("there are no keys here")
-	// ErrNotFound means that the claim, dead letter, queue, saga, instance or handler is not there, or no longer.
+	// ErrNotFound means that the claim, message, dead letter, queue, saga, instance or handler is not there, or no longer.
 	ErrNotFound = errors.New("not found")
 )
 
@@ -38,11 +40,13 @@ var (
 type Admin struct {
 	store  durability.Store
 	claims dedup.Store
+	// inspection is nil unless store has the ability.
+	inspection inspect.Store
 }
 
 // New returns an Admin without touching the stores. It fails only if options names none.
 func New(options Options) (*Admin, error) {
-	a := &Admin{store: options.Store, claims: options.ClaimStore}
+	a := &Admin{store: options.Store, claims: options.ClaimStore, inspection: inspect.StoreOf(options.Store)}
 	if a.claims == nil {
 		if a.store == nil {
 			return nil, errors.New("admin: there is no store: set Options.Store, Options.ClaimStore or both")

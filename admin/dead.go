@@ -4,18 +4,12 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/text"
 	"github.com/gulobus/gulo/message"
-)
-
-const (
-	// deadBatch keeps each step of a replay or discard short, so that it holds no lock for long.
-	deadBatch = 500
-	// countedGroups bounds the memory of a count, where every error may have a text of its own.
-	countedGroups = 1000
 )
 
 // DeadLetter is a message that will not be handled unless it is replayed.
@@ -30,6 +24,14 @@ type DeadLetter struct {
 	// why, and the Body holds the stored bytes.
 	Envelope    message.Envelope
 	Undecodable error
+
+	// storedID is the message's ID as the store spells it.
+	storedID string
+}
+
+// Expired reports whether the letter's ExpiresAt has passed, after which it is not replayed.
+func (l DeadLetter) Expired() bool {
+	return !l.Envelope.ExpiresAt.IsZero() && time.Now().After(l.Envelope.ExpiresAt)
 }
 
 // DeadPage is one page of dead letters, newest first.
@@ -57,7 +59,12 @@ func (a *Admin) DeadLetters(ctx context.Context, filter durability.DeadFilter, l
 	if err := a.needEnvelopes(ctx); err != nil {
 		return DeadPage{}, err
 	}
-	stored, err := a.store.DeadLetters(ctx, asStored(filter), min(limit, math.MaxInt32-1)+1)
+	asked := min(limit, math.MaxInt32-1) + 1
+	filter, err := a.withoutCause(ctx, filter, asked)
+	var stored []durability.DeadLetter
+	if err == nil {
+		stored, err = a.store.DeadLetters(ctx, filter, asked)
+	}
 	if err != nil {
 		return DeadPage{}, fmt.Errorf("list dead letters: %w", err)
 	}
@@ -83,7 +90,8 @@ func (a *Admin) DeadLetter(ctx context.Context, id int64) (DeadLetter, error) {
 	return page.Letters[0], nil
 }
 
-// DeadGroups counts the dead letters that match by how they failed, and returns up to limit groups, largest first.
+// DeadGroups counts the dead letters that match by their whole errors, and returns up to limit
+// groups, largest first. [Admin.DeadCauses] also joins errors that differ only by an id.
 func (a *Admin) DeadGroups(ctx context.Context, filter durability.DeadFilter, limit int) ([]durability.DeadGroup, error) {
 	if err := checkLimit(limit); err != nil {
 		return nil, err
@@ -91,7 +99,11 @@ func (a *Admin) DeadGroups(ctx context.Context, filter durability.DeadFilter, li
 	if err := a.needEnvelopes(ctx); err != nil {
 		return nil, err
 	}
-	groups, err := a.store.DeadGroups(ctx, asStored(filter), limit)
+	filter, err := a.withoutCause(ctx, filter, math.MaxInt)
+	var groups []durability.DeadGroup
+	if err == nil {
+		groups, err = a.store.DeadGroups(ctx, filter, limit)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("group dead letters: %w", err)
 	}
@@ -105,50 +117,15 @@ func (a *Admin) SelectDead(ctx context.Context, filter durability.DeadFilter) (D
 	if err != nil {
 		return DeadSelection{}, err
 	}
-	groups, err := a.DeadGroups(ctx, filter, countedGroups+1)
+	causes, err := a.DeadCauses(ctx, filter, math.MaxInt)
 	if err != nil {
 		return DeadSelection{}, err
 	}
-	selection := DeadSelection{Filter: filter, AtLeast: len(groups) > countedGroups}
-	for _, group := range groups {
-		selection.Count += group.Count
+	selection := DeadSelection{Filter: filter}
+	for _, cause := range causes {
+		selection.Count, selection.AtLeast = selection.Count+cause.Count, cause.AtLeast
 	}
 	return selection, nil
-}
-
-// ReplayDead moves the dead letters that match, oldest first, to the ends of
-// their queues with no attempts spent, and returns how many, after an error too.
-// It leaves those that die while it runs, so it always ends. progress, if set,
-// is given the running total.
-func (a *Admin) ReplayDead(ctx context.Context, filter durability.DeadFilter, progress func(done int)) (int, error) {
-	return a.drain(ctx, "replay", durability.Store.ReplayDead, filter, progress)
-}
-
-// DiscardDead deletes the dead letters that match, for good. In all else it is like [Admin.ReplayDead].
-func (a *Admin) DiscardDead(ctx context.Context, filter durability.DeadFilter, progress func(done int)) (int, error) {
-	return a.drain(ctx, "discard", durability.Store.DiscardDead, filter, progress)
-}
-
-type deadStep func(durability.Store, context.Context, durability.DeadFilter, int) (int, error)
-
-func (a *Admin) drain(ctx context.Context, verb string, step deadStep, filter durability.DeadFilter, progress func(int)) (done int, err error) {
-	filter, err = a.untilNow(ctx, filter)
-	if err != nil {
-		return 0, err
-	}
-	for {
-		n, err := step(a.store, ctx, filter, deadBatch)
-		if err != nil {
-			return done, fmt.Errorf("%s dead letters: %w", verb, err)
-		}
-		if n == 0 {
-			return done, nil
-		}
-		done += n
-		if progress != nil {
-			progress(done)
-		}
-	}
 }
 
 // untilNow narrows a filter to the dead letters that exist already.
@@ -170,6 +147,7 @@ func asStored(filter durability.DeadFilter) durability.DeadFilter {
 	for _, field := range []*string{&filter.Queue, &filter.Name, &filter.Handler, &filter.Reason, &filter.Error, &filter.ErrorContains} {
 		*field = text.Storable(*field, math.MaxInt)
 	}
+	filter.Cause = strings.ToLower(filter.Cause)
 	if (filter.IDs != nil && len(filter.IDs) == 0) || filter.BeforeID < 0 {
 		filter.BeforeID = 1
 	}
@@ -177,7 +155,7 @@ func asStored(filter durability.DeadFilter) durability.DeadFilter {
 }
 
 func deadLetterOf(stored durability.DeadLetter) DeadLetter {
-	letter := DeadLetter{ID: stored.ID, Queue: stored.Queue, Name: stored.Name, Handler: stored.Handler, DiedAt: stored.DiedAt}
+	letter := DeadLetter{ID: stored.ID, Queue: stored.Queue, Name: stored.Name, Handler: stored.Handler, DiedAt: stored.DiedAt, storedID: stored.MessageID}
 	if stored.Failure != nil {
 		letter.Failure = *stored.Failure
 	}

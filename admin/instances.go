@@ -22,6 +22,8 @@ var ErrNoRegistry = errors.New("there is no registry of instances here")
 type Deployment struct {
 	// Instances are oldest first. Of those that are long gone, only the last with each manifest remains.
 	Instances []Instance `json:"instances"`
+	// Builds sums them up, oldest first.
+	Builds []Build `json:"builds"`
 	// Handlers are all that any of them has or had, by operation.
 	Handlers []Handler `json:"handlers"`
 }
@@ -101,7 +103,7 @@ func (a *Admin) ForgetHandler(ctx context.Context, operation string) error {
 	if handler.Running > 0 {
 		return message.Errorf(message.InvalidArgument, "a running instance has the handler %q: stop it first", operation)
 	}
-	err = store.ForgetHandler(ctx, operation)
+	err = a.auditedOne(ctx, "forget", "handler "+operation, func() error { return store.ForgetHandler(ctx, operation) })
 	if err != nil {
 		return fmt.Errorf("forget the handler %q: %w", operation, err)
 	}
@@ -122,7 +124,9 @@ func (a *Admin) ForgetInstance(ctx context.Context, id string) error {
 	if instance.State == InstanceRunning {
 		return message.Errorf(message.InvalidArgument, "the instance %q is running: stop it first", id)
 	}
-	forgotten, err := store.ForgetInstances(ctx, []string{id}, instance.SeenAt.Add(time.Microsecond))
+	forgotten, err := a.audited(ctx, "forget", "instance "+id+" on "+instance.Host, func() (int, error) {
+		return store.ForgetInstances(ctx, []string{id}, instance.SeenAt.Add(time.Microsecond))
+	})
 	if err != nil {
 		return fmt.Errorf("forget the instance %q: %w", id, err)
 	}
@@ -197,7 +201,7 @@ func describeDeployment(snapshot registry.Snapshot) Deployment {
 			}
 		}
 	}
-	return Deployment{Instances: instances, Handlers: describeHandlers(instances, snapshot.View())}
+	return Deployment{Instances: instances, Builds: describeBuilds(instances), Handlers: describeHandlers(instances, snapshot.View())}
 }
 
 func describeHandlers(instances []Instance, view *registry.View) []Handler {

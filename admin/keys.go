@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/internal/display"
 	"github.com/gulobus/gulo/internal/text"
 	"github.com/gulobus/gulo/message"
 )
@@ -20,6 +21,8 @@ type Claim struct {
 	State dedup.State
 	// Failure is the error that repeats get, if the state is dedup.StateFailed.
 	Failure *message.Error
+	// BoundToPayload says that a request with this key and another payload is refused as KEY_REUSED.
+	BoundToPayload bool
 	// ClaimedAt is when the present owner took the claim.
 	ClaimedAt time.Time
 	// SettledAt is zero until the claim is settled.
@@ -54,6 +57,18 @@ func (c Claim) Explain() string {
 		return "This build does not know its state."
 	}
 }
+
+// ExplainPayload says in plain words why a retry would get KEY_REUSED. It is empty unless [Claim.BoundToPayload] is set.
+func (c Claim) ExplainPayload() string {
+	if !c.BoundToPayload {
+		return ""
+	}
+	return "Since " + display.Time(c.ClaimedAt) + " the key has been bound to the payload that it first came with. " +
+		"A request with another payload is refused as KEY_REUSED, and does not run."
+}
+
+// asLabel spells a tenant or a caller as a claim keeps it.
+func asLabel(name string) string { return text.Storable(name, text.MaxLabel) }
 
 // FindKey returns up to limit claims made with the key that a client sent, by
 // any caller and for any operation, newest first. The key may be quoted, as in a
@@ -100,36 +115,11 @@ func spellingsOf(key string) ([]string, error) {
 func claimOf(info dedup.ClaimInfo) Claim {
 	claim := Claim{
 		ID: info.ID, Label: info.Label, State: info.State,
-		ClaimedAt: info.ClaimedAt, SettledAt: info.SettledAt, ExpiresAt: info.ExpiresAt,
+		BoundToPayload: info.BoundToPayload && info.State != dedup.StateLapsed && info.State != dedup.StateExpired,
+		ClaimedAt:      info.ClaimedAt, SettledAt: info.SettledAt, ExpiresAt: info.ExpiresAt,
 	}
 	if info.State == dedup.StateFailed && (json.Unmarshal(info.Failure, &claim.Failure) != nil || claim.Failure == nil) {
 		claim.Failure = &message.Error{Code: message.Unknown, Text: "the stored error cannot be read"}
 	}
 	return claim
-}
-
-// ReleaseClaim deletes a claim in any state, so that the next retry runs, even
-// if the first run had its effect or is still going.
-func (a *Admin) ReleaseClaim(ctx context.Context, id dedup.ID) error {
-	return a.force(ctx, id, dedup.ActionRelease, "the claim")
-}
-
-// ResolveClaim marks a [Claim.Resolvable] claim as done, so that retries are
-// refused for one window. For a claim in any other state it fails with [ErrNotFound].
-func (a *Admin) ResolveClaim(ctx context.Context, id dedup.ID) error {
-	return a.force(ctx, id, dedup.ActionSettle, "an unknown or lapsed claim with this id")
-}
-
-func (a *Admin) force(ctx context.Context, id dedup.ID, action dedup.Action, wanted string) error {
-	if err := a.needClaims(ctx); err != nil {
-		return err
-	}
-	changed, err := a.claims.ForceClaim(ctx, id, action)
-	if err != nil {
-		return fmt.Errorf("change the claim: %w", err)
-	}
-	if !changed {
-		return fmt.Errorf("%s was %w", wanted, ErrNotFound)
-	}
-	return nil
 }

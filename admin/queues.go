@@ -10,6 +10,7 @@ import (
 
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/ability"
+	"github.com/gulobus/gulo/internal/inspect"
 	"github.com/gulobus/gulo/manifest"
 )
 
@@ -74,7 +75,11 @@ func (a *Admin) setPaused(ctx context.Context, name string, paused bool) error {
 			return err
 		}
 	}
-	err = pauser.SetQueuePaused(ctx, name, paused)
+	action := "resume"
+	if paused {
+		action = "pause"
+	}
+	err = a.auditedOne(ctx, action, "queue "+name, func() error { return pauser.SetQueuePaused(ctx, name, paused) })
 	if err != nil {
 		return fmt.Errorf("change the pause of queue %q: %w", name, err)
 	}
@@ -105,4 +110,25 @@ func (a *Admin) Activity(ctx context.Context, span time.Duration) ([]durability.
 		return nil, fmt.Errorf("read recent activity: %w", err)
 	}
 	return activity, nil
+}
+
+// QueueLevel is how far behind a queue was in one minute, as [durability.QueueStats] counts it.
+type QueueLevel struct {
+	Minute    time.Time     `json:"minute"`
+	Queue     string        `json:"queue"`
+	Ready     int           `json:"ready"`
+	OldestAge time.Duration `json:"oldest_age_ns"`
+}
+
+// Levels returns the depth and age of the queues in the last span of time, oldest first. A running instance measures
+// them once a minute, a queue with nothing ready is left out, and a store keeps one day. It fails with [ErrUnsupported].
+func (a *Admin) Levels(ctx context.Context, span time.Duration) ([]QueueLevel, error) {
+	if err := a.needRecords(ctx); err != nil {
+		return nil, err
+	}
+	levels, err := a.inspection.Levels(ctx, span)
+	if err != nil {
+		return nil, fmt.Errorf("read the queues' levels: %w", err)
+	}
+	return each(levels, func(level inspect.Level) QueueLevel { return QueueLevel(level) }), nil
 }

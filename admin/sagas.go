@@ -74,6 +74,8 @@ type SagaDetail struct {
 	SagaInstance
 	// Reason is why it was aborted.
 	Reason string `json:"reason,omitempty"`
+	// Erased says that [Admin.Erase] has taken its state and earlier history.
+	Erased bool `json:"erased,omitempty"`
 	// State is its JSON. Stored bytes that are no JSON come as a string.
 	State json.RawMessage `json:"state,omitempty"`
 	// Commands were sent and have not been handled. Parked came before its start.
@@ -201,7 +203,7 @@ func (a *Admin) Saga(ctx context.Context, ref SagaRef) (SagaDetail, error) {
 	}
 
 	detail := SagaDetail{
-		SagaInstance: sagaInstanceOf(stored.Summary), Reason: record.Reason, State: stored.State,
+		SagaInstance: sagaInstanceOf(stored.Summary), Reason: record.Reason, Erased: record.Erased, State: stored.State,
 		Timers: sagaMessagesOf(pending.Timers), Commands: sagaMessagesOf(pending.Commands), Parked: sagaMessagesOf(pending.Parked),
 		Undos:    each(record.Undos, func(undo sagas.Undo) string { return undo.Name }),
 		Troubles: each(pending.Troubles, sagaTroubleOf),

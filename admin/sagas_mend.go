@@ -21,7 +21,7 @@ const turnPatience = time.Minute
 // on the program's own instances. It waits for a step that is running. Aborting twice is
 // no error. It fails with the code FailedPrecondition if the instance has finished or has not started.
 func (a *Admin) AbortSaga(ctx context.Context, ref SagaRef, reason string) error {
-	return a.changeSaga(ctx, ref, func(_ sagas.Store, draft *sagas.Draft) error {
+	return a.changeSaga(ctx, "abort", ref, func(_ sagas.Store, draft *sagas.Draft) error {
 		switch status := draft.Change.Status; status {
 		case sagas.Running:
 			draft.Abort(reason)
@@ -39,7 +39,7 @@ func (a *Admin) AbortSaga(ctx context.Context, ref SagaRef, reason string) error
 // instance's [SagaDetail.Troubles]. To run a letter again instead, use [Admin.ReplayDead].
 func (a *Admin) SkipSagaLetters(ctx context.Context, ref SagaRef, letters ...int64) error {
 	letters = slices.Compact(slices.Sorted(slices.Values(letters)))
-	return a.changeSaga(ctx, ref, func(store sagas.Store, draft *sagas.Draft) error {
+	return a.changeSaga(ctx, "skip", ref, func(store sagas.Store, draft *sagas.Draft) error {
 		pending, err := store.Pending(ctx, draft.Change.Key, listedMessages)
 		if err != nil {
 			return err
@@ -59,15 +59,25 @@ func (a *Admin) SkipSagaLetters(ctx context.Context, ref SagaRef, letters ...int
 var errTurnBusy = errors.New("one of its steps is running")
 
 // changeSaga commits what change does to an instance, in a turn of its own.
-func (a *Admin) changeSaga(ctx context.Context, ref SagaRef, change func(sagas.Store, *sagas.Draft) error) error {
+func (a *Admin) changeSaga(ctx context.Context, action string, ref SagaRef, change func(sagas.Store, *sagas.Draft) error) error {
 	store, err := a.sagaStore(ctx)
 	if err != nil {
 		return err
 	}
+	subject := sagas.Identity(ref).String()
+	if ref.Tenant != "" {
+		subject += fmt.Sprintf(", tenant %q", ref.Tenant)
+	}
+	return a.auditedOne(ctx, action, subject, func() error {
+		return a.awaitTurn(ctx, ref, func(draft *sagas.Draft) error { return change(store, draft) })
+	})
+}
+
+func (a *Admin) awaitTurn(ctx context.Context, ref SagaRef, change func(*sagas.Draft) error) error {
 	waiting, cancel := context.WithTimeout(ctx, turnPatience)
 	defer cancel()
 	for {
-		err = a.tryChangeSaga(waiting, ref, func(draft *sagas.Draft) error { return change(store, draft) })
+		err := a.tryChangeSaga(waiting, ref, change)
 		if !errors.Is(err, errTurnBusy) && !errors.Is(err, durability.ErrFenced) {
 			return err
 		}

@@ -13,8 +13,8 @@ import (
 // Schedule is a recurring message, and when it is next due.
 type Schedule struct {
 	manifest.Schedule
-	// Next is zero if the schedule never fires again, or this machine cannot tell
-	// its time zone, as with "Local".
+	// Next is in the schedule's own zone. It is zero if the schedule never fires again, or
+	// this machine cannot tell its zone, as with "Local" on an instance of the first release.
 	Next time.Time
 }
 
@@ -44,15 +44,15 @@ func (a *Admin) Schedules(ctx context.Context) ([]Schedule, error) {
 }
 
 func nextOccurrence(schedule manifest.Schedule) time.Time {
-	location, err := time.LoadLocation(schedule.TimeZone)
-	if err != nil || location == time.Local {
+	location, err := cronspec.Zone(schedule.TimeZone, schedule.Offsets)
+	if err != nil {
 		return time.Time{}
 	}
 	spec, err := cronspec.Parse(schedule.Cron, location)
 	if err != nil {
 		return time.Time{}
 	}
-	return spec.Next(time.Now())
+	return spec.Next(time.Now()).In(location)
 }
 
 // ScheduledMessages returns up to limit delayed messages and retries, soonest first.

@@ -74,7 +74,8 @@ func Header(name, value string) CallOption {
 }
 
 // Correlation sets the envelope's correlation ID. The default is that of the
-// message being handled, or else the new message's own ID.
+// message being handled, or else the X-Request-Id of the request being served,
+// or else the new message's own ID.
 func Correlation(id string) CallOption {
 	return envelopeOption(func(e *message.Envelope) { e.CorrelationID = id })
 }

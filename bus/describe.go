@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/gulobus/gulo/internal/cronspec"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/manifest"
 )
@@ -27,7 +28,9 @@ func describe(b *Bus, served []manifest.Operation) *manifest.Manifest {
 		return cmp.Or(cmp.Compare(x.Name, y.Name), cmp.Compare(x.Kind, y.Kind), cmp.Compare(x.Handler, y.Handler))
 	})
 	for _, r := range b.schedules {
-		m.Schedules = append(m.Schedules, manifest.Schedule{Name: r.Name, Cron: r.Cron, TimeZone: r.Location.String(), Message: r.messageName})
+		m.Schedules = append(m.Schedules, manifest.Schedule{
+			Name: r.Name, Cron: r.Cron, TimeZone: r.Location.String(), Offsets: cronspec.Offsets(r.Location), Message: r.messageName,
+		})
 	}
 	slices.SortFunc(m.Schedules, func(x, y manifest.Schedule) int { return cmp.Compare(x.Name, y.Name) })
 	return m

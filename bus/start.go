@@ -9,7 +9,6 @@ import (
 
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/internal/registry"
-	"github.com/gulobus/gulo/internal/sweep"
 )
 
 // Start checks the whole configuration and reports every problem at once. It
@@ -50,6 +49,9 @@ func (b *Bus) open(ctx context.Context) error {
 	if err := b.queues.CheckLimits(ctx); err != nil {
 		return err
 	}
+	if err := b.checkDeadLetterRetention(ctx); err != nil {
+		return err
+	}
 	if err := b.sagas.open(ctx); err != nil {
 		return err
 	}
@@ -85,6 +87,9 @@ func (b *Bus) open(ctx context.Context) error {
 		return err
 	}
 	b.queues.TakeOnStoredWork()
+	if store != nil && b.options.Durability.DeadLetterRetention > 0 {
+		b.life.upkeep.Go(b.sweepDeadLetters)
+	}
 	for _, schedule := range b.schedules {
 		b.life.intake.Go(func(ctx context.Context) { schedule.run(ctx, b.sender) })
 	}
@@ -111,11 +116,4 @@ func (b *Bus) join(ctx context.Context) (*registry.Registry, error) {
 		b.observer.Log.Warn("this instance runs without the registry of instances, so a deploy that changes handlers can lose messages", "error", err)
 	}
 	return instances, nil
-}
-
-func (b *Bus) sweepEnvelopes(ctx context.Context) {
-	sweeper := sweep.New("envelopes", b.options.Store.SweepEnvelopes, b.options.Durability.SweepInterval, b.observer)
-	sweeper.Start()
-	<-ctx.Done()
-	sweeper.Stop()
 }

@@ -79,5 +79,12 @@ func TestAPageSaysSoIfTheStoreHangs(t *testing.T) {
 	s := newSite(t, anyone)
 	hanging := must(admin.New(admin.Options{Store: hangingStore{s.store}}))(t)
 	s.handler = must(console.New(console.Options{Admin: hanging, Authorize: anyone, Logger: slog.New(slog.DiscardHandler)}))(t)
-	assert.Contains(t, s.ask(http.MethodGet, "/dead", http.StatusServiceUnavailable).Body.String(), "did not answer")
+	for method, target := range map[string]string{http.MethodGet: "/dead", http.MethodPost: "/replay?id=1"} {
+		t.Run(method, func(t *testing.T) {
+			t.Parallel()
+			s := s
+			s.T = t
+			assert.Contains(t, s.ask(method, target, http.StatusServiceUnavailable).Body.String(), "did not answer")
+		})
+	}
 }

@@ -11,19 +11,18 @@ import (
 
 // A chart is drawn in a box of 600 by 100, which the page stretches.
 const (
-	chartColumns = 60
-	columnWidth  = 10
-	chartHeight  = 100.0
+	columnWidth = 10
+	chartHeight = 100.0
 	// thinnestBar keeps one dead letter visible beside thousands of successes.
 	thinnestBar = 3.0
 )
 
 // chart stacks how deliveries ended, in columns of equal time.
 type chart struct {
-	Sum     counts
-	Step    time.Duration
-	start   time.Time
-	columns [chartColumns]counts
+	Sum counts
+	// Series holds each column's total.
+	*display.Series
+	columns [display.SeriesColumns]counts
 }
 
 type counts struct{ Handled, Retried, Dead int }
@@ -47,22 +46,19 @@ type bar struct {
 }
 
 func newChart(now time.Time, span time.Duration) *chart {
-	step := span / chartColumns
-	return &chart{Step: step, start: now.Truncate(step).Add(step - span)}
+	return &chart{Series: display.NewSeries(now, span)}
 }
 
-// add puts a minute beyond either end, as the store's clock may, in the nearest column.
 func (c *chart) add(minute durability.Activity) {
-	c.columns[min(max(int(minute.Minute.Sub(c.start)/c.Step), 0), chartColumns-1)].add(minute)
+	i := c.Column(minute.Minute)
+	c.columns[i].add(minute)
+	c.Values[i] += minute.Handled + minute.Retried + minute.Dead
 	c.Sum.add(minute)
 }
 
-// Peak returns the count of the tallest column.
-func (c *chart) Peak() (peak int) {
-	for _, n := range c.columns {
-		peak = max(peak, n.Handled+n.Retried+n.Dead)
-	}
-	return peak
+// clockOf begins the label of a column.
+func clockOf(series *display.Series, column int) string {
+	return series.Start.Add(time.Duration(column) * series.Step).UTC().Format("15:04 UTC: ")
 }
 
 // Columns lays out the columns that are not empty.
@@ -72,9 +68,8 @@ func (c *chart) Columns() (columns []column) {
 		if n == (counts{}) {
 			continue
 		}
-		from := c.start.Add(time.Duration(i) * c.Step).UTC().Format("15:04")
-		stack := column{X: i*columnWidth + 1, Label: fmt.Sprintf("%s UTC: %s handled, %s retried, %s dead",
-			from, display.Count(n.Handled), display.Count(n.Retried), display.Count(n.Dead))}
+		stack := column{X: i*columnWidth + 1, Label: fmt.Sprintf("%s%s handled, %s retried, %s dead",
+			clockOf(c.Series, i), display.Count(n.Handled), display.Count(n.Retried), display.Count(n.Dead))}
 		top := chartHeight
 		for _, part := range []struct {
 			class string

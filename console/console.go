@@ -1,8 +1,8 @@
-// Package console serves web pages for the person on call: queues, recent
-// activity, key look-up, dead letters, schedules, instances and the manifest.
+// Package console serves web pages for the person on call: one search for any key
+// or id, queues, dead letters, sagas, schedules, instances, the manifest and the audit.
 //
-// The pages use no scripts and load nothing from elsewhere. Their links are
-// relative, so the handler works under any prefix, stripped or not.
+// The pages load nothing from elsewhere, and need their one script only to refresh
+// themselves. Their links are relative, so the handler works under any prefix, stripped or not.
 package console
 
 import (
@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/admin"
+	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -30,13 +31,16 @@ type Options struct {
 	// page asks once more, as if for a POST. A refusal's answer is 403, or 401
 	// for message.Unauthenticated, and shows the text of a *message.Error alone.
 	Authorize func(*http.Request) error
+	// Operator names the person who makes a change, for the audit. It is called once Authorize has
+	// passed. The default is the ID of the caller that message.WithCaller put in the request's context.
+	Operator func(*http.Request) string
 	// Title names the service at the top of each page. The default is none.
 	Title string
 	// Logger records each change and each failure, with the request's context. The default is slog.Default().
 	Logger *slog.Logger
 }
 
-const contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+const contentPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 
 // storePatience is how long a page waits for the store.
 const storePatience = 8 * time.Second
@@ -70,9 +74,22 @@ func New(options Options) (http.Handler, error) {
 	c := &console{Options: options, origins: http.NewCrossOriginProtection()}
 	c.routes = map[string]route{
 		"":          {show: c.overview},
+		"search":    {show: c.search},
 		"keys":      {show: c.keys},
-		"release":   c.claimRoute("release", "released", c.Admin.ReleaseClaim),
-		"resolve":   c.claimRoute("resolve", "resolved", c.Admin.ResolveClaim),
+		"release":   c.claimRoute("release", "released", dedup.ActionRelease),
+		"resolve":   c.claimRoute("resolve", "resolved", dedup.ActionSettle),
+		"queue":     {show: c.queue},
+		"pause":     c.pauseRoute("paused", c.Admin.PauseQueue),
+		"resume":    c.pauseRoute("resumed", c.Admin.ResumeQueue),
+		"message":   {show: c.messageAsking("")},
+		"run":       c.messageRoute("run", "hastened", c.Admin.RunMessage),
+		"cancel":    c.messageRoute("cancel", "canceled", c.Admin.CancelMessage),
+		"sagas":     {show: c.sagas},
+		"saga":      {show: c.sagaAsking("")},
+		"abort":     {show: c.sagaAsking("abort"), change: c.abort},
+		"skip":      {show: c.sagaAsking("skip"), change: c.skip},
+		"audit":     {show: c.audit},
+		"erase":     {show: c.askToErase, change: c.erase},
 		"dead":      {show: c.dead},
 		"letter":    {show: c.letter},
 		"replay":    c.deadRoute("replay", "replayed", c.Admin.ReplayDead),
@@ -112,7 +129,7 @@ func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			header.Set("Allow", "GET, HEAD, POST")
 		}
 		http.Error(w, "this page does not take that method", http.StatusMethodNotAllowed)
-	case name == "console.css" || name == "icon.svg":
+	case name == "console.css" || name == "console.js" || name == "icon.svg":
 		http.ServeFileFS(w, r, files, "assets/"+name)
 	case known && (r.URL.Path != "" || strings.HasSuffix(unstripped, "/")):
 		c.servePage(w, r, route)
@@ -137,20 +154,6 @@ func (c *console) servePage(w http.ResponseWriter, r *http.Request, route route)
 	}
 	shown.Notice = noticeOf(query)
 	c.render(w, r, http.StatusOK, shown)
-}
-
-func (c *console) serveChange(w http.ResponseWriter, r *http.Request, route route) {
-	query, err := parseQuery(r)
-	if err != nil {
-		c.fail(w, r, err)
-		return
-	}
-	location, err := route.change(r, query)
-	if err != nil {
-		c.fail(w, r, err)
-		return
-	}
-	redirect(w, location)
 }
 
 // parseQuery is strict, since a filter that lost a part would select too much.

@@ -30,6 +30,14 @@ func (s site) link(page, start string) string {
 	return "/" + html.UnescapeString(found[1])
 }
 
+// linksOn returns the address of each link to a page.
+func linksOn(page string) (targets []string) {
+	for _, link := range regexp.MustCompile(`<a [^>]*href="([^"#][^"]*)"`).FindAllStringSubmatch(page, -1) {
+		targets = append(targets, "/"+strings.TrimPrefix(html.UnescapeString(link[1]), "./"))
+	}
+	return targets
+}
+
 // withUnknownClaim starts a bus, and leaves a claim whose outcome is unknown.
 func (s site) withUnknownClaim(key string) *bus.Bus {
 	s.Helper()
@@ -56,7 +64,8 @@ func TestEveryRequestIsAuthorized(t *testing.T) {
 		return errors.New("the directory at ldap-7 says no")
 	})
 	s.bury("refused")
-	for _, name := range []string{"", "keys", "release", "resolve", "dead", "letter", "replay", "discard", "schedules", "manifest", "instances", "forget", "console.css", "other"} {
+	for _, name := range []string{"", "keys", "release", "resolve", "dead", "letter", "replay", "discard", "schedules", "manifest", "instances", "forget", "console.css", "other",
+		"search", "queue", "pause", "resume", "message", "run", "cancel", "sagas", "saga", "abort", "skip", "audit", "erase", "console.js"} {
 		for _, method := range []string{http.MethodGet, http.MethodPost} {
 			assert.Equal(t, "sign in\n", s.ask(method, "/"+name+"?id=1", http.StatusUnauthorized).Body.String())
 			assert.NotContains(t, s.ask(method, "/"+name+"?id=1", http.StatusForbidden, "X-User", "bob").Body.String(), "ldap")
@@ -145,7 +154,7 @@ func TestStoredTextStaysText(t *testing.T) {
 	} {
 		page := s.page(target)
 		assert.Contains(t, page, "&lt;script&gt;", target)
-		assert.NotContains(t, page, "<script", target)
+		assert.NotContains(t, strings.Replace(page, `<script src="console.js" defer>`, "", 1), "<script", target)
 		assert.NotContains(t, page, "\u202e", target)
 	}
 	assert.NotContains(t, s.ask(http.MethodGet, "/letter?id="+escaped, http.StatusBadRequest).Body.String(), "<script")
@@ -182,7 +191,7 @@ func TestLinksStayUnderAnyPrefix(t *testing.T) {
 	mux.Handle("/slash/", http.StripPrefix("/slash/", pages))
 	s.handler = mux
 
-	links := regexp.MustCompile(`(?:href|src|action)="([^"]*)"`)
+	links := regexp.MustCompile(`(?:href|src|action)="([^"#][^"]*)"`)
 	for _, prefix := range []string{"/ops/gulo/", "/a/keys/", "/slash/"} {
 		base := must(url.Parse(prefix))(t)
 		for _, name := range []string{"", "dead", "letter?id=1"} {

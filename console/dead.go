@@ -17,8 +17,6 @@ import (
 const (
 	maxGroups   = 20
 	lettersPage = 25
-	// maxLinkedError keeps an address, once escaped, within the 8 KiB that proxies allow.
-	maxLinkedError = 2000
 )
 
 // filter travels in the address, for changes too: a form's body would rewrite an error's line breaks.
@@ -27,7 +25,7 @@ type filter durability.DeadFilter
 func (f *filter) texts() map[string]*string {
 	return map[string]*string{
 		"queue": &f.Queue, "name": &f.Name, "handler": &f.Handler, "reason": &f.Reason,
-		"error": &f.Error, "contains": &f.ErrorContains,
+		"error": &f.Error, "contains": &f.ErrorContains, "cause": &f.Cause,
 	}
 }
 
@@ -51,7 +49,7 @@ func filterIn(query url.Values) (f filter, err error) {
 func parseID(text string) (int64, error) {
 	id, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || id <= 0 {
-		return 0, message.Errorf(message.InvalidArgument, "%q is not the id of a dead letter", text)
+		return 0, message.Errorf(message.InvalidArgument, "%q is not an id", text)
 	}
 	return id, nil
 }
@@ -85,15 +83,11 @@ type deadPage struct {
 	Older      string
 }
 
-type group struct{ durability.DeadGroup }
+type group struct{ admin.DeadCause }
 
-// Filter selects the group's letters.
+// Filter selects the group's letters. Cause would do alone, but the rest spares the store most of its reading.
 func (g group) Filter() filter {
-	f := filter{Queue: g.Queue, Name: g.Name, Handler: g.Handler, Reason: g.Reason, Error: g.Error}
-	if len(g.Error) > maxLinkedError {
-		f.Error, f.ErrorContains = "", strings.ToValidUTF8(g.Error[:maxLinkedError], "")
-	}
-	return f
+	return filter{Queue: g.Queue, Name: g.Name, Handler: g.Handler, Reason: g.Reason, Cause: g.ID}
 }
 
 func (c *console) dead(r *http.Request, query url.Values) (view, error) {
@@ -108,7 +102,7 @@ func (c *console) dead(r *http.Request, query url.Values) (view, error) {
 	page := deadPage{Filter: f, Letters: letters.Letters}
 	page.Filter.BeforeID = 0
 	if f.BeforeID == 0 && len(page.Letters) > 0 {
-		groups, err := c.Admin.DeadGroups(r.Context(), durability.DeadFilter(f), maxGroups+1)
+		groups, err := c.Admin.DeadCauses(r.Context(), durability.DeadFilter(f), maxGroups+1)
 		if err != nil {
 			return view{}, err
 		}
@@ -121,7 +115,7 @@ func (c *console) dead(r *http.Request, query url.Values) (view, error) {
 	if f.BeforeID != 0 {
 		page.Older = f.Link("dead")
 	}
-	return view{Template: "dead", Tab: "dead", Heading: "Dead letters", Data: page}, nil
+	return view{Template: "dead", Tab: "dead", Heading: "Dead letters", Data: page, Live: true}, nil
 }
 
 func (c *console) letter(r *http.Request, query url.Values) (view, error) {
@@ -129,8 +123,24 @@ func (c *console) letter(r *http.Request, query url.Values) (view, error) {
 	if err != nil {
 		return view{}, err
 	}
-	letter, err := c.Admin.DeadLetter(r.Context(), id)
-	return view{Template: "letter", Tab: "dead", Heading: fmt.Sprint("Dead letter ", id), Data: letter}, err
+	var page letterPage
+	page.DeadLetter, err = c.Admin.DeadLetter(r.Context(), id)
+	if err != nil {
+		return view{}, err
+	}
+	// The letter is worth showing though the claims' store is away.
+	ctx, cancel := context.WithTimeout(r.Context(), storePatience/2)
+	defer cancel()
+	page.DeadStory, err = c.Admin.ExplainDead(ctx, page.DeadLetter)
+	if err != nil {
+		page.Obstacle = "Its key and history cannot be read: " + err.Error()
+	}
+	return view{Template: "letter", Tab: "dead", Heading: fmt.Sprint("Dead letter ", id), Data: page}, nil
+}
+
+type letterPage struct {
+	admin.DeadLetter
+	admin.DeadStory
 }
 
 type deadQuestion struct {
@@ -160,17 +170,22 @@ func (c *console) deadRoute(verb, done string, apply func(context.Context, durab
 			if f.IDs == nil && f.BeforeID == 0 {
 				return "", message.Errorf(message.InvalidArgument, "the request does not say which dead letters to %s", verb)
 			}
-			n, err := c.recent.do(f.Link(verb), func() (int, error) {
-				n, err := apply(r.Context(), durability.DeadFilter(f), nil)
+			n, err := c.counted(r, func() (int, error) {
+				n, err := apply(r.Context(), durability.DeadFilter(f), func(int) { renewPatience(r) })
 				if n > 0 {
-					c.Logger.InfoContext(r.Context(), "an operator "+done+" dead letters", "count", n, "queue", f.Queue, "reason", f.Reason, "ids", f.IDs)
+					c.logChange(r, done+" dead letters", "count", n, "queue", f.Queue, "reason", f.Reason, "ids", f.IDs)
 				}
 				return n, err
 			})
 			if err != nil {
 				return "", fmt.Errorf("stopped after %s: %w", display.Plural(n, "dead letter"), err)
 			}
-			return fmt.Sprintf("dead?done=%s&count=%d", done, n), nil
+			location := fmt.Sprintf("dead?done=%s&count=%d", done, n)
+			left, _ := c.Admin.SelectDead(r.Context(), durability.DeadFilter(f)) // the change stands, whether or not this is known
+			if left.Count > 0 {
+				location += fmt.Sprint("&left=", left.Count)
+			}
+			return location, nil
 		},
 	}
 }

@@ -44,8 +44,9 @@ func Example() {
 
 	// snippet:start mount
 	pages, err := console.New(console.Options{
-		Admin: operator,
-		Title: "shop",
+		Admin:    operator,
+		Title:    "shop",
+		Operator: func(r *http.Request) string { return r.Header.Get("X-Forwarded-User") }, // as your proxy has checked it
 		Authorize: func(r *http.Request) error {
 			if role := roleOf(r); role == "on-call" || (role == "support" && r.Method != http.MethodPost) {
 				return nil

@@ -11,6 +11,7 @@ import (
 
 type instancesPage struct {
 	Instances []admin.Instance
+	Builds    []admin.Build
 	Running   int
 	// Uneven are the handlers that some running instance lacks.
 	Uneven []admin.Handler
@@ -23,6 +24,7 @@ func (c *console) instances(r *http.Request, _ url.Values) (view, error) {
 	}
 	page := instancesPage{
 		Instances: deployment.Instances,
+		Builds:    deployment.Builds,
 		Uneven:    slices.DeleteFunc(deployment.Handlers, func(h admin.Handler) bool { return h.State == admin.OnAll }),
 	}
 	for _, instance := range page.Instances {
@@ -30,7 +32,7 @@ func (c *console) instances(r *http.Request, _ url.Values) (view, error) {
 			page.Running++
 		}
 	}
-	return view{Template: "instances", Tab: "instances", Heading: "Instances", Data: page}, nil
+	return view{Template: "instances", Tab: "instances", Heading: "Instances", Data: page, Live: true}, nil
 }
 
 // forgetQuestion names one of a handler and an instance.
@@ -75,10 +77,6 @@ func (c *console) forget(r *http.Request, query url.Values) (location string, er
 	if name == "" {
 		kind, name, forget = "instance", question.Instance, c.Admin.ForgetInstance
 	}
-	err = forget(r.Context(), name)
-	if err != nil {
-		return "", err
-	}
-	c.Logger.InfoContext(r.Context(), "an operator removed an entry from the registry", kind, name)
-	return "instances?done=forgot-" + kind, nil
+	err = c.once(r, func() error { return forget(r.Context(), name) }, "removed an entry from the registry", kind, name)
+	return "instances?done=forgot-" + kind, err
 }

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/gulobus/gulo/admin"
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/internal/text"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -19,70 +21,76 @@ type keysPage struct {
 	Key    string
 	Claims []admin.Claim
 	More   bool
-	// Aside says why this page stands in for the overview.
-	Aside string
 }
 
 type claimQuestion struct {
 	Verb  string
 	Claim admin.Claim
+	// Others are the same caller's claims of the key, which a retry may meet too.
+	Others []admin.Claim
 }
 
 func (c *console) keys(r *http.Request, query url.Values) (view, error) {
 	page := keysPage{Key: strings.TrimSpace(query.Get("key"))}
-	if page.Key != "" {
-		claims, err := c.Admin.FindKey(r.Context(), query.Get("key"), maxClaims+1)
+	spellings := text.Spellings(page.Key)
+	if page.Key != "" && len(spellings) == 0 {
+		spellings = []string{page.Key} // FindKey says what is wrong with it
+	}
+	for i := 0; i < len(spellings) && len(page.Claims) == 0; i++ {
+		claims, err := c.Admin.FindKey(r.Context(), spellings[i], maxClaims+1)
 		if err != nil {
 			return view{}, err
 		}
 		page.Claims, page.More = claims[:min(len(claims), maxClaims)], len(claims) > maxClaims
 	}
-	return view{Template: "keys", Tab: "keys", Heading: "Keys", Data: page}, nil
+	return view{Template: "keys", Tab: "none", Heading: "Keys", Search: page.Key, Data: page}, nil
 }
 
 // claimRoute asks on a GET, and applies the change on a POST.
-func (c *console) claimRoute(verb, done string, apply func(context.Context, dedup.ID) error) route {
+func (c *console) claimRoute(verb, done string, action dedup.Action) route {
 	return route{
 		show: func(r *http.Request, query url.Values) (view, error) {
-			claim, err := c.claimIn(r.Context(), query)
-			return view{Template: "claim_question", Tab: "keys", Heading: "Keys", Data: claimQuestion{verb, claim}}, err
+			question, err := c.claimIn(r.Context(), query)
+			question.Verb = verb
+			return view{Template: "claim_question", Tab: "none", Heading: "Keys", Data: question}, err
 		},
 		change: func(r *http.Request, query url.Values) (string, error) {
-			ctx, cancel := context.WithTimeout(r.Context(), storePatience)
-			defer cancel()
-			r = r.WithContext(ctx)
-			claim, err := c.claimIn(r.Context(), query)
-			if err != nil {
-				return "", err
-			}
-			if claim.State.String() != query.Get("state") {
-				return "", message.Errorf(message.InvalidArgument, "the claim has changed since you saw it, and is now %s: look it up again", claim.State)
-			}
-			if query.Has("claimed") && query.Get("claimed") != strconv.FormatInt(claim.ClaimedAt.UnixMicro(), 10) {
-				return "", message.Errorf(message.InvalidArgument, "the claim has changed since you saw it, and is now a retry's: look it up again")
-			}
-			if err := apply(r.Context(), claim.ID); err != nil {
-				return "", err
-			}
-			c.Logger.InfoContext(r.Context(), "an operator "+done+" a claim", "operation", claim.Operation, "claim", claim.ID, "state", claim.State.String())
-			return "keys?" + url.Values{"key": {claim.Key}, "done": {done}}.Encode(), nil
+			err := c.once(r, func() error { return c.changeClaim(r.Context(), query, action) }, done+" a claim", "claim", query.Get("id"), "state", query.Get("state"))
+			return "keys?" + url.Values{"key": {query.Get("key")}, "done": {done}}.Encode(), err
 		},
 	}
 }
 
-func (c *console) claimIn(ctx context.Context, query url.Values) (admin.Claim, error) {
+func (c *console) changeClaim(ctx context.Context, query url.Values, action dedup.Action) error {
+	question, err := c.claimIn(ctx, query)
+	claim := question.Claim
+	switch {
+	case err != nil:
+		return err
+	case query.Has("claimed") && query.Get("claimed") != strconv.FormatInt(claim.ClaimedAt.UnixMicro(), 10):
+		return fmt.Errorf("%w, and is now a retry's: look it up again", admin.ErrClaimChanged)
+	case claim.State.String() != query.Get("state"):
+		return fmt.Errorf("%w, and is now %s: look it up again", admin.ErrClaimChanged, claim.State)
+	}
+	_, err = c.Admin.ChangeClaims(ctx, action, claim)
+	return err
+}
+
+func (c *console) claimIn(ctx context.Context, query url.Values) (claimQuestion, error) {
 	var id dedup.ID
 	if err := id.UnmarshalText([]byte(query.Get("id"))); err != nil {
-		return admin.Claim{}, message.Errorf(message.InvalidArgument, "%w", err)
+		return claimQuestion{}, message.Errorf(message.InvalidArgument, "%w", err)
 	}
 	claims, err := c.Admin.FindKey(ctx, query.Get("key"), 2*maxClaims)
 	if err != nil {
-		return admin.Claim{}, err
+		return claimQuestion{}, err
 	}
-	for _, claim := range claims {
-		if claim.ID == id {
-			return claim, nil
-		}
+	i := slices.IndexFunc(claims, func(claim admin.Claim) bool { return claim.ID == id })
+	if i < 0 {
+		return claimQuestion{}, fmt.Errorf("the claim was %w", admin.ErrNotFound)
 	}
-	return admin.Claim{}, fmt.Errorf("the claim was %w", admin.ErrNotFound)
+	asked := claims[i]
+	return claimQuestion{Claim: asked, Others: slices.DeleteFunc(claims, func(other admin.Claim) bool {
+		return other.ID == id || other.Tenant != asked.Tenant || other.Caller != asked.Caller
+	})}, nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/gulobus/gulo/admin"
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/console"
+	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/sqlite"
 	"github.com/gulobus/gulo/handlers"
@@ -38,6 +39,7 @@ func (placeOrder) MessageName() string { return "orders.place" }
 type site struct {
 	*testing.T
 	store   *sqlite.Store
+	claims  dedup.Store
 	admin   *admin.Admin
 	handler http.Handler
 }
@@ -57,7 +59,7 @@ func newSite(t *testing.T, authorize func(*http.Request) error) site {
 
 func (s site) start(set ...handlers.Handler) *bus.Bus {
 	s.Helper()
-	options := bus.Options{Store: s.store, Durability: durability.Options{EnableMessageDeduplication: true}}
+	options := bus.Options{Store: s.store, ClaimStore: s.claims, Durability: durability.Options{EnableMessageDeduplication: true}}
 	options.Telemetry.Logger = slog.New(slog.DiscardHandler)
 	options.Schedules = []bus.Schedule{{Name: "digest", Cron: "@yearly", Message: func(time.Time) message.Message { return sendMail{} }}}
 	b := bus.New(options)

@@ -21,6 +21,9 @@ type overviewPage struct {
 	Total  queueRow
 	Queues []queueRow
 	Day    bool
+	Trends trends
+	// Stuck counts the stuck instances of each saga.
+	Stuck map[string]int
 }
 
 type queueRow struct {
@@ -33,7 +36,7 @@ func (q queueRow) Late() bool { return q.OldestAge >= lateAfter }
 func (c *console) overview(r *http.Request, query url.Values) (view, error) {
 	queues, err := c.Admin.Queues(r.Context())
 	if errors.Is(err, admin.ErrNoEnvelopes) {
-		return view{Template: "keys", Heading: "Overview", Data: keysPage{Aside: err.Error()}}, nil
+		return view{Template: "search", Heading: "Overview", Data: searchPage{Aside: err.Error()}}, nil
 	}
 	if err != nil {
 		return view{}, err
@@ -43,7 +46,13 @@ func (c *console) overview(r *http.Request, query url.Values) (view, error) {
 		span = 24 * time.Hour
 	}
 	activity, err := c.Admin.Activity(r.Context(), span)
-	if err != nil {
+	if err == nil {
+		page.Trends, err = c.readTrends(r.Context(), "", span)
+	}
+	if err == nil {
+		page.Stuck, err = c.Admin.StuckSagas(r.Context())
+	}
+	if err != nil && !errors.Is(err, admin.ErrNoSagas) {
 		return view{}, err
 	}
 
@@ -64,7 +73,7 @@ func (c *console) overview(r *http.Request, query url.Values) (view, error) {
 			own.add(minute)
 		}
 	}
-	return view{Template: "overview", Heading: "Overview", Data: page}, nil
+	return view{Template: "overview", Heading: "Overview", Data: page, Live: true}, nil
 }
 
 type schedulesPage struct {
@@ -80,7 +89,7 @@ func (c *console) schedules(r *http.Request, _ url.Values) (view, error) {
 	}
 	messages, err := c.Admin.ScheduledMessages(r.Context(), maxScheduled+1)
 	page := schedulesPage{schedules, messages[:min(len(messages), maxScheduled)], len(messages) > maxScheduled}
-	return view{Template: "schedules", Tab: "schedules", Heading: "Schedules", Data: page}, err
+	return view{Template: "schedules", Tab: "schedules", Heading: "Schedules", Data: page, Live: true}, err
 }
 
 func (c *console) manifest(r *http.Request, _ url.Values) (view, error) {

@@ -7,8 +7,6 @@ import (
 	"errors"
 	"html/template"
 	"net/http"
-	"net/url"
-	"strconv"
 	"sync"
 	"time"
 
@@ -40,6 +38,8 @@ func parseTemplates(mayChange bool) *template.Template {
 		"span":      display.Span,
 		"relative":  display.Relative,
 		"stamp":     display.Time,
+		"clock":     display.Clock,
+		"sagaLink":  sagaLink,
 		"window":    func(d manifest.Duration) string { return display.Span(time.Duration(d)) },
 	}).ParseFS(files, "templates/*.html"))
 }
@@ -50,12 +50,16 @@ type view struct {
 	Template, Tab string
 	Heading       string
 	Data          any
-	Notice        string
-	Service       string
+	// Search fills the search box. Live makes the page refresh itself.
+	Search string
+	Live   bool
+
+	Notice, Service string
+	At              time.Time
 }
 
 func (c *console) render(w http.ResponseWriter, r *http.Request, status int, shown view) {
-	shown.Service = c.Title
+	shown.Service, shown.At = c.Title, time.Now()
 	asChange := r.Clone(context.WithoutCancel(r.Context()))
 	asChange.Method = http.MethodPost
 	set := templates[c.Authorize(asChange) == nil]()
@@ -63,7 +67,7 @@ func (c *console) render(w http.ResponseWriter, r *http.Request, status int, sho
 	if err := errors.Join(
 		set.ExecuteTemplate(&page, "top", shown),
 		set.ExecuteTemplate(&page, shown.Template+".html", shown.Data),
-		set.ExecuteTemplate(&page, "bottom", time.Now()),
+		set.ExecuteTemplate(&page, "bottom", shown),
 	); err != nil {
 		c.Logger.ErrorContext(r.Context(), "a console page could not be rendered", "page", shown.Template, "error", err)
 		http.Error(w, "the page could not be rendered", http.StatusInternalServerError)
@@ -80,35 +84,15 @@ func (c *console) fail(w http.ResponseWriter, r *http.Request, err error) {
 	switch {
 	case errors.Is(err, admin.ErrNotFound):
 		status, heading = http.StatusNotFound, "Not found"
-	case errors.Is(err, admin.ErrNoEnvelopes), errors.Is(err, admin.ErrNoClaims), errors.Is(err, admin.ErrNoRegistry):
+	case errors.Is(err, admin.ErrNoEnvelopes), errors.Is(err, admin.ErrNoClaims), errors.Is(err, admin.ErrNoRegistry),
+		errors.Is(err, admin.ErrNoSagas), errors.Is(err, admin.ErrUnsupported):
 		status, heading = http.StatusNotFound, "Not in this store"
+	case errors.Is(err, admin.ErrClaimChanged), message.Public(err).Code == message.FailedPrecondition:
+		status, heading = http.StatusBadRequest, "Nothing was changed"
 	case message.Public(err).Code == message.InvalidArgument:
 		status, heading = http.StatusBadRequest, "That cannot be right"
 	case r.Context().Err() == nil:
 		c.Logger.ErrorContext(r.Context(), "a console request failed", "error", err)
 	}
 	c.render(w, r, status, view{Template: "problem", Tab: "none", Heading: heading, Data: err.Error()})
-}
-
-// noticeOf words the result of a change. It never repeats text from the address, which anyone can write.
-func noticeOf(query url.Values) string {
-	n, err := strconv.ParseUint(query.Get("count"), 10, 31)
-	switch done := query.Get("done"); {
-	case done == "released":
-		return "Released the claim. The next retry will run, unless it meets another claim below."
-	case done == "resolved":
-		return "Marked the claim as done. Retries will be refused."
-	case done == "forgot-handler":
-		return "Forgot the handler. It gets no more deliveries."
-	case done == "forgot-instance":
-		return "Forgot the instance."
-	case err != nil:
-		return ""
-	case done == "replayed":
-		return "Replayed " + display.Plural(int(n), "dead letter") + "."
-	case done == "discarded":
-		return "Discarded " + display.Plural(int(n), "dead letter") + "."
-	default:
-		return ""
-	}
 }

@@ -175,7 +175,7 @@ func (b *backlog) write(ctx context.Context, items []lateChange) (left []lateCha
 		}
 		b.replyBytes.Add(-int64(len(item.change.Reply)))
 		if replyAtFault && answer.Err != nil {
-			b.engine.observer.Log.Warn("the store refuses a reply, so repeats will not get it", "operation", item.claim.guard.operation, "error", answer.Err)
+			b.engine.observer.Log.WarnContext(item.claim, "the store refuses a reply, so repeats will not get it", "operation", item.claim.guard.operation, "error", answer.Err)
 			item.change = item.claim.settlement(StateDone, nil)
 		}
 		finished := b.finish(&item, answer, err == nil)

@@ -161,6 +161,7 @@ func (g *Guard) claimFor(ctx context.Context, call Call) (_ *claim, err error) {
 	if err != nil || key == "" {
 		return nil, err
 	}
+	ambient.TrailFrom(ctx).NoteKey(key)
 	// The message is hashed before the handler can change it.
 	sum, err := g.payload(call)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/gulobus/gulo/message"
 )
 
-const maxLabelBytes = 1024
+const maxLabelBytes = text.MaxLabel
 
 // claim is one call's hold on a key, and the context that its work runs in.
 type claim struct {
@@ -85,6 +85,9 @@ func (c *claim) again() *claim {
 func (c *claim) payloadDiffers(record *Record) bool {
 	return len(c.fingerprint) > 0 && len(record.Fingerprint) > 0 && !bytes.Equal(c.fingerprint, record.Fingerprint)
 }
+
+// Key is for log lines.
+func (c *claim) Key() string { return c.label.Key }
 
 func (c *claim) Value(key any) any {
 	if key == (ambient.ClaimKey{}) {

@@ -78,6 +78,6 @@ func (e *Engine) settleAfter(transaction ambient.Handling, c *claim, change Chan
 func (e *Engine) settled(c *claim, change Change, answer Answer) {
 	e.forget(c)
 	if answer.Verdict == Refused && change.Action == ActionSettle && change.State != StateUnknown {
-		e.observer.Log.Warn("work finished after its claim was lost, so it may have run twice", "operation", c.guard.operation, "claim", c.id)
+		e.observer.Log.WarnContext(c, "work finished after its claim was lost, so it may have run twice", "operation", c.guard.operation, "claim", c.id)
 	}
 }

@@ -164,6 +164,8 @@ type ClaimInfo struct {
 	State State
 	// Failure is the stored error of a claim in StateFailed, as JSON.
 	Failure []byte
+	// BoundToPayload says that it has a Fingerprint.
+	BoundToPayload bool
 	// ClaimedAt is when the present owner took the claim.
 	ClaimedAt time.Time
 	// SettledAt is zero until the claim is settled.

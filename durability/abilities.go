@@ -49,6 +49,9 @@ type Selection struct {
 	FewerLapses int
 	// OverdueBy passes over an entry that has been due for less than that.
 	OverdueBy time.Duration
+
+	// Holder is the ID of the instance that asks, if it has one. It selects nothing, and a store may ignore it.
+	Holder string
 }
 
 // QueueLister is a [Store] that can name its queues without counting their

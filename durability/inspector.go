@@ -58,8 +58,8 @@ type QueueStats struct {
 	Paused bool `json:"paused,omitempty"`
 }
 
-// DeadLetter is an entry that will not be handled unless it is replayed. It never
-// expires. Its Failure says why it died, and package admin replays or discards it.
+// DeadLetter is an entry that will not be handled unless it is replayed. It stays unless
+// Options.DeadLetterRetention is set. Its Failure says why it died, and package admin replays or discards it.
 type DeadLetter struct {
 	// ID is positive, grows with each dead letter, and is never used for another.
 	ID int64
@@ -79,10 +79,12 @@ type DeadFilter struct {
 	Since, Until time.Time
 	// BeforeID selects lower IDs. Set it to a page's last ID for the next page.
 	BeforeID int64
+	// Cause is the ID of an admin.DeadCause. Only package admin can select by it, and passes none to a store.
+	Cause string
 }
 
 // DeadGroup counts dead letters that failed alike, to show the main causes among
-// many. To select its members, copy its fields into a [DeadFilter].
+// many. A [DeadFilter] with its fields selects its members, and others too if one of those is empty.
 type DeadGroup struct {
 	Queue      string    `json:"queue"`
 	Name       string    `json:"name"`

@@ -43,6 +43,10 @@ type Options struct {
 	// unless its handler's policy refuses it. The default is 24 hours.
 	InboxRetention time.Duration
 
+	// DeadLetterRetention is how long a dead letter is kept before a sweep deletes
+	// it for good. One that keeps a saga stuck is spared. By default all are kept.
+	DeadLetterRetention time.Duration
+
 	// StoreTimeout is how long a call waits for the store before it is answered
 	// STORE_UNAVAILABLE. The default is 5 seconds.
 	StoreTimeout time.Duration
@@ -77,6 +81,7 @@ func (o Options) Validate() error {
 		{"DeduplicationWindow", int64(o.DeduplicationWindow)},
 		{"SweepInterval", int64(o.SweepInterval)},
 		{"InboxRetention", int64(o.InboxRetention)},
+		{"DeadLetterRetention", int64(o.DeadLetterRetention)},
 		{"StoreTimeout", int64(o.StoreTimeout)},
 		{"TransactionWait", int64(o.TransactionWait)},
 		{"HandlerGrace", int64(o.HandlerGrace)},

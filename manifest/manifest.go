@@ -141,6 +141,9 @@ type Schedule struct {
 	Name     string `json:"name"`
 	Cron     string `json:"cron"`
 	TimeZone string `json:"time_zone"`
+	// Offsets is set where that name would mislead another machine, as with "Local" or a fixed zone. It is
+	// the offset from UTC, and then the time and the new offset of each change in the next years.
+	Offsets string `json:"offsets,omitempty"`
 	// Message is the wire name of what it sends.
 	Message string `json:"message"`
 }

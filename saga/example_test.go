@@ -61,7 +61,7 @@ func Example() {
 	b := bus.New(bus.Options{Store: store})
 	b.Register(expenses.Handlers()...)
 	check(b.Start(ctx))
-	defer b.Stop(ctx)
+	defer func() { check(b.Stop(ctx)) }()
 
 	check(b.Execute(ctx, Submit{Report: "R1"}))
 	for _, by := range []string{"manager", "finance"} {

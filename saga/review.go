@@ -48,7 +48,7 @@ func (d *definition) review(ctx context.Context) error {
 			letters = append(letters, trouble.Letter)
 			continue
 		}
-		t.host.Observer().Log.WarnContext(ctx, "a saga's instance is stuck: see gulo sagas show", "saga", t.Saga, "id", t.ID, "tenant", t.Tenant,
+		t.host.Observer().Log.Warn("a saga's instance is stuck: see gulo sagas show", "saga", t.Saga, "id", t.ID, "tenant", t.Tenant,
 			"message", trouble.Name, "message_id", trouble.MessageID, "error", trouble.Error)
 	}
 	err = t.handOver(ctx, letters)

@@ -96,9 +96,12 @@ func (r *receiver) around(next handler.Func) handler.Func {
 
 // runThrough fails if the step did, even if middleware hides it: its sends would commit without its state and undos.
 func (t *turn) runThrough(ctx context.Context, next handler.Func, msg message.Message, event *sagas.Event) error {
+	if t.Record.Erased {
+		return errmark.With(handlers.Permanent(fmt.Errorf("%s: its state has been erased, so no step can run", t.Identity)), errmark.NoEffect)
+	}
 	before := t.Change.Status
 	if event.Kind == sagas.EventStarted {
-		t.Change.Status = sagas.Running
+		t.Change.Status, t.Record.Caller = sagas.Running, message.CallerFrom(ctx).ID
 	}
 	_, err := next(context.WithValue(ctx, turnKey{}, t), msg)
 	err = cmp.Or(err, t.failure)

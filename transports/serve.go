@@ -51,7 +51,7 @@ func (r *Route[M, R]) Serve(ctx context.Context, call Call[M]) (result Result[R]
 		return result, refusal.NotRunning()
 	}
 	ctx, span := r.route.startSpan(ctx, call.Headers)
-	err = r.route.edge.Serve(ctx, call.Caller, func(ctx context.Context) (err error) {
+	err = r.route.edge.Serve(ctx, forward.WithID(headerValues(call.Headers, forward.HeaderRequestID)), call.Caller, func(ctx context.Context) (err error) {
 		result, err = r.forward(ctx, call)
 		return err
 	})

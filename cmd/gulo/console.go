@@ -29,6 +29,7 @@ func (c consoleCommand) Run(ctx context.Context, a *admin.Admin, term *terminal)
 	door := &door{token: rand.Text(), session: rand.Text(), prefix: "/" + strings.ToLower(rand.Text()[:12]) + "/", readOnly: c.ReadOnly}
 	pages, err := console.New(console.Options{
 		Admin: a, Authorize: door.authorize, Title: c.Title, Logger: slog.New(slog.NewTextHandler(term.err, nil)),
+		Operator: func(*http.Request) string { return message.CallerFrom(ctx).ID },
 	})
 	if err != nil {
 		return err

@@ -31,6 +31,7 @@ type deadFilter struct {
 	Handler name    `placeholder:"NAME" help:"Only for this handler."`
 	Reason  name    `placeholder:"REASON" help:"Only with this reason, such as ATTEMPTS_EXHAUSTED."`
 	Error   name    `placeholder:"TEXT" help:"Only where the error contains this text."`
+	Cause   name    `placeholder:"ID" help:"Only those of this cause, as gulo dead list --group names it."`
 	Since   instant `placeholder:"WHEN" help:"Only those that died since then: an age such as 2h, a UTC date or an RFC 3339 time."`
 	Until   instant `placeholder:"WHEN" help:"Only those that died before then."`
 }
@@ -38,13 +39,13 @@ type deadFilter struct {
 func (f deadFilter) stored() durability.DeadFilter {
 	return durability.DeadFilter{
 		Queue: string(f.Queue), Name: string(f.Message), Handler: string(f.Handler), Reason: string(f.Reason),
-		ErrorContains: string(f.Error), Since: f.Since.at, Until: f.Until.at,
+		ErrorContains: string(f.Error), Cause: string(f.Cause), Since: f.Since.at, Until: f.Until.at,
 	}
 }
 
 type deadList struct {
 	deadFilter
-	Group  bool     `help:"Count them by error instead, largest group first."`
+	Group  bool     `help:"Count them by cause instead, largest first."`
 	Limit  positive `default:"50" help:"Show at most this many."`
 	Before positive `placeholder:"ID" help:"Only lower ids, for the next page."`
 }
@@ -53,11 +54,11 @@ func (c deadList) Run(ctx context.Context, a *admin.Admin, term *terminal) error
 	filter := c.stored()
 	filter.BeforeID = int64(c.Before)
 	if c.Group {
-		groups, err := a.DeadGroups(ctx, filter, int(c.Limit))
+		groups, err := a.DeadCauses(ctx, filter, int(c.Limit))
 		if err != nil {
 			return err
 		}
-		return term.print(append([]durability.DeadGroup{}, groups...), func(p *page) { describeGroups(p, groups) })
+		return term.print(append([]admin.DeadCause{}, groups...), func(p *page) { describeGroups(p, groups) })
 	}
 
 	found, err := a.DeadLetters(ctx, filter, int(c.Limit))
@@ -67,20 +68,25 @@ func (c deadList) Run(ctx context.Context, a *admin.Admin, term *terminal) error
 	if found.NextBeforeID != 0 {
 		defer term.note("There are more: add --before %d.", found.NextBeforeID)
 	}
-	return term.print(each(found.Letters, letterJSONOf), func(p *page) {
-		deadTable(p, []string{"ID", "DIED", "QUEUE", "HANDLER", "ATTEMPTS", "REASON", "ERROR"}, each(found.Letters, func(l admin.DeadLetter) []string {
-			return []string{
-				fmt.Sprint(l.ID), display.Relative(l.DiedAt), l.Queue, cmp.Or(l.Handler, l.Name),
-				fmt.Sprint(l.Attempts), l.Reason, display.Clip(errorWidth, l.Error),
-			}
-		}))
-	})
+	return term.print(each(found.Letters, letterJSONOf), func(p *page) { describeLetters(p, found.Letters) })
 }
 
-func describeGroups(p *page, groups []durability.DeadGroup) {
-	deadTable(p, []string{"COUNT", "LAST", "QUEUE", "HANDLER", "REASON", "ERROR"}, each(groups, func(g durability.DeadGroup) []string {
-		return []string{display.Count(g.Count), display.Relative(g.LastDiedAt), g.Queue, cmp.Or(g.Handler, g.Name), g.Reason, display.Clip(errorWidth, g.Error)}
+func describeLetters(p *page, letters []admin.DeadLetter) {
+	deadTable(p, []string{"ID", "DIED", "QUEUE", "HANDLER", "ATTEMPTS", "REASON", "ERROR"}, each(letters, func(l admin.DeadLetter) []string {
+		return []string{
+			fmt.Sprint(l.ID), display.Relative(l.DiedAt), l.Queue, cmp.Or(l.Handler, l.Name),
+			fmt.Sprint(l.Attempts), l.Reason, display.Clip(errorWidth, l.Error),
+		}
 	}))
+}
+
+func describeGroups(p *page, causes []admin.DeadCause) {
+	deadTable(p, []string{"COUNT", "LAST", "QUEUE", "HANDLER", "REASON", "CAUSE", "ERROR"}, each(causes, func(c admin.DeadCause) []string {
+		return []string{display.Count(c.Count), display.Relative(c.LastDiedAt), c.Queue, cmp.Or(c.Handler, c.Name), c.Reason, c.ID, display.Clip(errorWidth, c.Error)}
+	}))
+	if len(causes) > 0 && causes[0].AtLeast {
+		p.line("Only the newest 50,000 letters were counted.")
+	}
 }
 
 func deadTable(p *page, heading []string, rows [][]string) {
@@ -137,7 +143,17 @@ func (c deadChoice) change(ctx context.Context, a *admin.Admin, term *terminal, 
 	if err != nil {
 		return fmt.Errorf("stopped after %s: %w", count, err)
 	}
+	if done < selected.Count || selected.AtLeast {
+		defer noteExpired(ctx, a, term, selected.Filter)
+	}
 	return term.print(map[string]int{change.done: done}, func(p *page) { p.line(change.result, count) })
+}
+
+func noteExpired(ctx context.Context, a *admin.Admin, term *terminal, changed durability.DeadFilter) {
+	left, _ := a.SelectDead(ctx, changed) // the change stands, whether or not this is known
+	if left.Count > 0 {
+		term.note("Left %s: one that has expired is not replayed.", display.Plural(left.Count, "dead letter"))
+	}
 }
 
 func (c deadChoice) choose(ctx context.Context, a *admin.Admin) (admin.DeadSelection, error) {
@@ -159,7 +175,7 @@ func confirmDead(ctx context.Context, a *admin.Admin, term *terminal, selected a
 	if term.yes {
 		return nil // and spare the store a query
 	}
-	groups, err := a.DeadGroups(ctx, selected.Filter, groupsInQuestion+1)
+	groups, err := a.DeadCauses(ctx, selected.Filter, groupsInQuestion+1)
 	if err != nil {
 		return err
 	}

@@ -27,6 +27,8 @@ func (instancesList) Run(ctx context.Context, a *admin.Admin, term *terminal) er
 			return
 		}
 		describeInstances(p, deployment.Instances)
+		p.line("")
+		describeBuilds(p, deployment.Builds)
 		if len(deployment.Handlers) > 0 {
 			p.line("")
 			describeHandlers(p, deployment)
@@ -40,6 +42,14 @@ func describeInstances(p *page, instances []admin.Instance) {
 		rows = append(rows, []string{
 			i.ID, i.Host, i.Build, string(i.State), display.Relative(i.StartedAt), display.Relative(i.SeenAt), display.Count(len(i.Handlers)),
 		})
+	}
+	p.table(rows)
+}
+
+func describeBuilds(p *page, builds []admin.Build) {
+	rows := [][]string{{"BUILD", "RUNNING", "SILENT", "FIRST STARTED", "LAST SEEN"}}
+	for _, b := range builds {
+		rows = append(rows, []string{b.Name, display.Count(b.Running), display.Count(b.Silent), display.Relative(b.StartedAt), display.Relative(b.SeenAt)})
 	}
 	p.table(rows)
 }

@@ -29,7 +29,7 @@ func (s site) join(id, build string, interval time.Duration, operations ...strin
 
 func TestInstancesAreListedAndForgotten(t *testing.T) {
 	sqlStores.run(t, func(s site) {
-		assert.JSONEq(s, `{"instances":[],"handlers":[]}`, s.migrated().says("instances", "--json"))
+		assert.JSONEq(s, `{"instances":[],"builds":[],"handlers":[]}`, s.migrated().says("instances", "--json"))
 		s.join("a", "v0", 0, "place", "placed/audit", "placed/fax")
 		s.join("b", "v1", time.Hour, "place")
 		s.join("c", "v2", time.Hour, "place", "placed/receipt")

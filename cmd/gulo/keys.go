@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/gulobus/gulo/admin"
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/internal/display"
+	"github.com/gulobus/gulo/internal/text"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -57,6 +59,12 @@ type keysFind struct {
 func (c keysFind) Run(ctx context.Context, a *admin.Admin, term *terminal) error {
 	limit := int(min(c.Limit, math.MaxInt32-1))
 	claims, err := c.find(ctx, a, limit+1)
+	for _, spelling := range text.Spellings(c.Key) { // a change, in contrast, takes only the key as it was typed
+		if errors.Is(err, admin.ErrNotFound) {
+			c.Key = spelling
+			claims, err = c.find(ctx, a, limit+1)
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -76,9 +84,9 @@ type keysRelease struct{ claimChoice }
 
 func (c keysRelease) Run(ctx context.Context, a *admin.Admin, term *terminal) error {
 	return c.change(ctx, a, term, claimChange{
-		question: "Release %s? The next retry will run, even if the first run had its effect or is still going.",
+		question: "Release %s? Unless it meets another claim of the key, the next retry will run, even if the first run had its effect or is still going.",
 		done:     "released", result: "Released %s. The next retry will run, unless it meets another claim of the key.",
-		applies: func(admin.Claim) bool { return true }, apply: a.ReleaseClaim,
+		applies: func(admin.Claim) bool { return true }, action: dedup.ActionRelease,
 	})
 }
 
@@ -88,7 +96,7 @@ func (c keysResolve) Run(ctx context.Context, a *admin.Admin, term *terminal) er
 	return c.change(ctx, a, term, claimChange{
 		question: "Mark %s as done? Retries will be refused for one window.",
 		done:     "resolved", result: "Marked %s as done. Retries will be refused.",
-		applies: admin.Claim.Resolvable, apply: a.ResolveClaim,
+		applies: admin.Claim.Resolvable, action: dedup.ActionSettle,
 	})
 }
 
@@ -96,7 +104,7 @@ func (c keysResolve) Run(ctx context.Context, a *admin.Admin, term *terminal) er
 type claimChange struct {
 	question, done, result string
 	applies                func(admin.Claim) bool
-	apply                  func(context.Context, dedup.ID) error
+	action                 dedup.Action
 }
 
 func (c claimChoice) change(ctx context.Context, a *admin.Admin, term *terminal, change claimChange) error {
@@ -120,31 +128,11 @@ func (c claimChoice) change(ctx context.Context, a *admin.Admin, term *terminal,
 	}); err != nil {
 		return err
 	}
-	if err := c.checkUnchanged(ctx, a, claims); err != nil {
-		return err
-	}
-	for i, claim := range claims {
-		if err := change.apply(ctx, claim.ID); err != nil {
-			return fmt.Errorf("stopped after %s: %w", display.Plural(i, "claim"), err)
-		}
+	changed, err := a.ChangeClaims(ctx, change.action, claims...)
+	if err != nil {
+		return fmt.Errorf("stopped after %s: %w", display.Plural(changed, "claim"), err)
 	}
 	return term.print(map[string]int{change.done: len(claims)}, func(p *page) { p.line(change.result, count) })
-}
-
-// checkUnchanged spares a claim that a retry took or finished while the person was thinking.
-func (c claimChoice) checkUnchanged(ctx context.Context, a *admin.Admin, seen []admin.Claim) error {
-	present, err := c.find(ctx, a, 0)
-	if err != nil {
-		return err
-	}
-	for _, claim := range seen {
-		if !slices.ContainsFunc(present, func(now admin.Claim) bool {
-			return now.ID == claim.ID && now.State == claim.State && now.ClaimedAt.Equal(claim.ClaimedAt)
-		}) {
-			return fmt.Errorf("%w: the claim has moved on since it was shown, so look again", errDeclined)
-		}
-	}
-	return nil
 }
 
 func describeClaims(p *page, claims []admin.Claim) {
@@ -166,6 +154,7 @@ func describeClaims(p *page, claims []admin.Claim) {
 		p.table(slices.DeleteFunc([][]string{
 			{"Operation", c.Operation},
 			{"State", c.State.String() + ". " + c.Explain()},
+			{"Payload", c.ExplainPayload()},
 			{"Error", failure},
 			{"Key", c.Key},
 			{"Caller", caller},
@@ -186,6 +175,7 @@ type claimJSON struct {
 	Tenant    string         `json:"tenant"`
 	State     string         `json:"state"`
 	Failure   *message.Error `json:"failure,omitempty"`
+	Bound     bool           `json:"bound_to_payload,omitempty"`
 	ClaimedAt time.Time      `json:"claimed_at"`
 	SettledAt time.Time      `json:"settled_at,omitzero"`
 	ExpiresAt time.Time      `json:"expires_at"`
@@ -194,6 +184,6 @@ type claimJSON struct {
 func claimJSONOf(c admin.Claim) claimJSON {
 	return claimJSON{
 		ID: c.ID, Key: c.Key, Operation: c.Operation, Caller: c.Caller, Tenant: c.Tenant, State: c.State.String(), Failure: c.Failure,
-		ClaimedAt: c.ClaimedAt.UTC(), SettledAt: c.SettledAt.UTC(), ExpiresAt: c.ExpiresAt.UTC(),
+		Bound: c.BoundToPayload, ClaimedAt: c.ClaimedAt.UTC(), SettledAt: c.SettledAt.UTC(), ExpiresAt: c.ExpiresAt.UTC(),
 	}
 }

@@ -1,13 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 	"unicode/utf8"
 
 	"github.com/gulobus/gulo/admin"
 	"github.com/gulobus/gulo/internal/display"
+	"github.com/gulobus/gulo/message"
 )
 
 type deadShow struct {
@@ -19,7 +22,11 @@ func (c deadShow) Run(ctx context.Context, a *admin.Admin, term *terminal) error
 	if err != nil {
 		return err
 	}
-	return term.print(wholeLetterJSON{letterJSONOf(letter), envelopeJSONOf(letter)}, func(p *page) {
+	story, err := a.ExplainDead(ctx, letter)
+	if err != nil {
+		term.note("Its key and history cannot be read: %s", redact(err.Error()))
+	}
+	return term.print(wholeLetterJSONOf(letter, story), func(p *page) {
 		rows := [][]string{
 			{"Id", fmt.Sprint(letter.ID)},
 			{"Message", letter.Name},
@@ -29,11 +36,17 @@ func (c deadShow) Run(ctx context.Context, a *admin.Admin, term *terminal) error
 			{"Attempts", fmt.Sprint(letter.Attempts)},
 			{"Died", moment(letter.DiedAt)},
 		}
-		for _, field := range display.Envelope(letter.Envelope) {
-			rows = append(rows, []string{field.Name, field.Value})
+		envelope := letter.Envelope
+		envelope.Key = cmp.Or(story.Key, envelope.Key)
+		p.table(append(rows, envelopeRows(envelope)...))
+		p.block("\nError:\n" + letter.Error)
+		if story.Obstacle != "" {
+			p.line("")
+			p.line("%s", story.Obstacle)
 		}
-		p.table(rows)
-		p.block("\nError:\n" + letter.Error + "\n")
+		section(p, "Earlier deaths", story.Replays, describeReplays)
+		section(p, "Claims of its key", story.Claims, describeClaims)
+		p.line("")
 		if letter.Undecodable != nil {
 			p.line("The envelope cannot be read (%v). Its stored bytes:", letter.Undecodable)
 		} else {
@@ -41,6 +54,16 @@ func (c deadShow) Run(ctx context.Context, a *admin.Admin, term *terminal) error
 		}
 		p.block(display.Body(letter.Envelope.Body))
 	})
+}
+
+func envelopeRows(envelope message.Envelope) [][]string {
+	return each(display.Envelope(envelope), func(field display.Field) []string { return []string{field.Name, field.Value} })
+}
+
+func describeReplays(p *page, replays []admin.Replay) {
+	p.table(slices.Insert(each(replays, func(r admin.Replay) []string {
+		return []string{display.Time(r.DiedAt), display.Time(r.ReplayedAt), r.Reason, r.Error}
+	}), 0, []string{"DIED", "REPLAYED", "REASON", "ERROR"}))
 }
 
 type letterJSON struct {
@@ -65,6 +88,31 @@ func letterJSONOf(l admin.DeadLetter) letterJSON {
 type wholeLetterJSON struct {
 	letterJSON
 	Envelope envelopeJSON `json:"envelope"`
+	Key      string       `json:"key,omitempty"`
+	Obstacle string       `json:"obstacle,omitempty"`
+	Replays  []replayJSON `json:"replays,omitempty"`
+	Claims   []claimJSON  `json:"claims,omitempty"`
+}
+
+type replayJSON struct {
+	DiedAt     time.Time `json:"died_at"`
+	ReplayedAt time.Time `json:"replayed_at"`
+	Reason     string    `json:"reason"`
+	Error      string    `json:"error"`
+}
+
+func wholeLetterJSONOf(letter admin.DeadLetter, story admin.DeadStory) wholeLetterJSON {
+	shown := wholeLetterJSON{
+		letterJSON: letterJSONOf(letter), Envelope: envelopeJSONOf(letter.Envelope), Key: story.Key, Obstacle: story.Obstacle,
+		Replays: each(story.Replays, func(r admin.Replay) replayJSON {
+			return replayJSON{r.DiedAt.UTC(), r.ReplayedAt.UTC(), r.Reason, r.Error}
+		}),
+		Claims: each(story.Claims, claimJSONOf),
+	}
+	if letter.Undecodable != nil {
+		shown.Envelope.Undecodable = letter.Undecodable.Error()
+	}
+	return shown
 }
 
 type envelopeJSON struct {
@@ -86,15 +134,11 @@ type envelopeJSON struct {
 	BodyBase64 []byte `json:"body_base64,omitempty"`
 }
 
-func envelopeJSONOf(l admin.DeadLetter) envelopeJSON {
-	e := l.Envelope
+func envelopeJSONOf(e message.Envelope) envelopeJSON {
 	shown := envelopeJSON{
 		Key: e.Key, Caller: e.Caller.ID, Tenant: e.Caller.Tenant, Group: e.Group,
 		CorrelationID: e.CorrelationID, CausationID: e.CausationID, TraceParent: e.TraceParent, TraceState: e.TraceState,
 		Headers: e.Headers, SentAt: e.SentAt.UTC(), ExpiresAt: e.ExpiresAt.UTC(), ContentType: e.ContentType,
-	}
-	if l.Undecodable != nil {
-		shown.Undecodable = l.Undecodable.Error()
 	}
 	if utf8.Valid(e.Body) {
 		shown.Body = string(e.Body)

@@ -7,8 +7,12 @@ import (
 )
 
 type queueCommand struct {
-	Pause  queuePause  `cmd:"" help:"Stop every instance from starting a queue's messages. Sends go on."`
-	Resume queueResume `cmd:"" help:"Let a paused queue run again."`
+	Show    queueShow    `cmd:"" help:"Show what runs, is being retried, is ready, is blocked and is delayed."`
+	Message queueMessage `cmd:"" help:"Show one queued message, with its envelope and body."`
+	RunNow  queueRun     `cmd:"" name:"run" help:"Make a delayed or retrying message due now."`
+	Cancel  queueCancel  `cmd:"" help:"Delete a queued message that is not running."`
+	Pause   queuePause   `cmd:"" help:"Stop every instance from starting a queue's messages. Sends go on."`
+	Resume  queueResume  `cmd:"" help:"Let a paused queue run again."`
 }
 
 type queuePause struct {

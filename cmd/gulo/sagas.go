@@ -44,15 +44,19 @@ func (c sagasList) Run(ctx context.Context, a *admin.Admin, term *terminal) erro
 			p.line("No instance of a saga matches.")
 			return
 		}
-		rows := [][]string{{"SAGA", "TENANT", "ID", "STATUS", "CREATED", "CHANGED"}}
-		for _, i := range found.Instances {
-			rows = append(rows, []string{i.Saga, i.Tenant, i.ID, statusOf(i), display.Relative(i.CreatedAt), display.Relative(i.ChangedAt)})
-		}
-		p.table(rows)
+		describeSagas(p, found.Instances)
 		if found.NextBefore != 0 {
 			p.line("There are more: add --before %d.", found.NextBefore)
 		}
 	})
+}
+
+func describeSagas(p *page, instances []admin.SagaInstance) {
+	rows := [][]string{{"SAGA", "TENANT", "ID", "STATUS", "CREATED", "CHANGED"}}
+	for _, i := range instances {
+		rows = append(rows, []string{i.Saga, i.Tenant, i.ID, statusOf(i), display.Relative(i.CreatedAt), display.Relative(i.ChangedAt)})
+	}
+	p.table(rows)
 }
 
 func statusOf(instance admin.SagaInstance) string {
@@ -97,6 +101,9 @@ func describeSaga(p *page, d admin.SagaDetail) {
 		{"Created", moment(d.CreatedAt)}, {"Changed", moment(d.ChangedAt)}, {"Undos", strings.Join(d.Undos, ", ")},
 	}
 	p.table(slices.DeleteFunc(facts, func(fact []string) bool { return fact[1] == "" }))
+	if d.Erased {
+		p.line("Its state has been erased.")
+	}
 	if len(d.State) > 0 {
 		p.line("")
 		p.block(display.Body(d.State))

@@ -87,6 +87,7 @@ func (c sagasReplay) Run(ctx context.Context, a *admin.Admin, term *terminal) er
 	if err != nil {
 		return err
 	}
+	defer noteExpired(ctx, a, term, durability.DeadFilter{IDs: letters})
 	return term.print(map[string]int{"replayed": replayed}, func(p *page) { p.line("Replayed %s.", display.Plural(replayed, "dead letter")) })
 }
 

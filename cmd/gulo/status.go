@@ -72,9 +72,13 @@ func (s statusJSON) describe(p *page) {
 	}
 
 	if len(s.Schedules) > 0 {
-		rows = [][]string{{"SCHEDULE", "MESSAGE", "CRON", "TIME ZONE", "NEXT"}}
+		rows = [][]string{{"SCHEDULE", "MESSAGE", "CRON", "TIME ZONE", "NEXT", "ON ITS CLOCK"}}
 		for _, schedule := range s.Schedules {
-			rows = append(rows, []string{schedule.Name, schedule.Message, schedule.Cron, schedule.TimeZone, moment(schedule.Next)})
+			clock := ""
+			if !schedule.Next.IsZero() {
+				clock = display.Clock(schedule.Next)
+			}
+			rows = append(rows, []string{schedule.Name, schedule.Message, schedule.Cron, schedule.TimeZone, moment(schedule.Next), clock})
 		}
 		p.line("")
 		p.table(rows)

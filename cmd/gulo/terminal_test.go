@@ -66,7 +66,7 @@ func TestAYesDoesNotReleaseAClaimThatFinishedDuringTheQuestion(t *testing.T) {
 	finish := func() { s.write(dedup.Change{Action: dedup.ActionSettle, ID: id, Token: 1, State: dedup.StateDone}) }
 	code, asked := s.attend(person{finish, "y\n"}, "keys", "release", "k-1")
 	assert.Equal(t, exitDeclined, code)
-	assert.Contains(t, asked, "moved on")
+	assert.Contains(t, asked, "has changed since you saw it, and is now done")
 	assert.Equal(t, map[string]dedup.State{"ann": dedup.StateDone}, s.states("k-1"))
 }
 

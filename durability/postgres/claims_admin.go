@@ -26,7 +26,7 @@ func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.
 			settledAt *time.Time
 		)
 		err := rows.Scan(&id, &info.State, &info.ExpiresAt, &info.ClaimedAt, &settledAt,
-			&info.Label.Tenant, &info.Label.Caller, &info.Label.Operation, &info.Label.Key, &info.Failure)
+			&info.Label.Tenant, &info.Label.Caller, &info.Label.Operation, &info.Label.Key, &info.Failure, &info.BoundToPayload)
 		copy(info.ID[:], id)
 		if settledAt != nil {
 			info.SettledAt = *settledAt
@@ -34,7 +34,7 @@ func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.
 		return err
 	}, `
 		SELECT c.id, status.state, status.until, c.claimed_at, CASE WHEN c.state <> 1 THEN c.expires_at - c.window_span END,
-			c.tenant, c.caller, c.operation, c.client_key, CASE WHEN status.state = 4 THEN c.reply END
+			c.tenant, c.caller, c.operation, c.client_key, CASE WHEN status.state = 4 THEN c.reply END, coalesce(c.fingerprint, '') <> ''
 		FROM (
 			SELECT * FROM {schema}.claims WHERE slot BETWEEN $1 AND $2 AND convert_to(client_key, pg_client_encoding()) = $3
 			ORDER BY claimed_at DESC LIMIT $4

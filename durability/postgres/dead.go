@@ -39,6 +39,10 @@ func (s *Store) ReplayDead(ctx context.Context, filter durability.DeadFilter, li
 		queue  string
 		chosen int
 	}
+	history := ``
+	if s.migrated(durability.Envelopes, recordsVersion) {
+		history = noteReplays
+	}
 	for {
 		matching, args := s.deadLettersMatching(filter, limit-total)
 		rows, err := list(ctx, s, func(rows pgx.Rows, r *replayed) error { return rows.Scan(&r.queue, &r.chosen) }, `
@@ -47,7 +51,7 @@ func (s *Store) ReplayDead(ctx context.Context, filter durability.DeadFilter, li
 				FROM (SELECT id, coalesce(octet_length(envelope), 0) AS bytes`+matching+` ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED) AS locked
 			), removed AS (
 				DELETE FROM {schema}.dead_letters WHERE id = ANY (ARRAY(SELECT id FROM chosen WHERE bytes_before < `+replayBytes+`)) RETURNING *
-			)
+			)`+history+`
 			INSERT INTO {schema}.envelopes (`+entryColumns+`, blocked, visible_at)
 			SELECT `+entryColumns+`, group_key <> '', statement_timestamp() FROM removed ORDER BY id
 			RETURNING queue, (SELECT count(*) FROM chosen)`, args...)
@@ -71,16 +75,20 @@ func deleteOldest(matching string) string {
 	return `DELETE FROM {schema}.dead_letters WHERE id = ANY (ARRAY(SELECT id` + matching + ` ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED))`
 }
 
-// deadLettersMatching returns a FROM and a WHERE clause, and the arguments, of which the first is limit.
 func (s *Store) deadLettersMatching(f durability.DeadFilter, limit int) (clauses string, args []any) {
-	clauses, args = ` FROM {schema}.dead_letters WHERE true`, []any{max(limit, 0)}
+	return s.matching("dead_letters", "id", f, limit)
+}
+
+// matching returns a FROM and a WHERE clause, and the arguments, of which the first is limit.
+func (s *Store) matching(table, id string, f durability.DeadFilter, limit int) (clauses string, args []any) {
+	clauses, args = fmt.Sprintf(` FROM {schema}.%s WHERE %t`, table, f.Cause == ""), []any{max(limit, 0)}
 	for _, condition := range []struct {
 		set  bool
 		sql  string
 		with any
 	}{
-		{len(f.IDs) > 0, `id = ANY ($%d::int8[])`, f.IDs},
-		{f.BeforeID != 0, `id < $%d`, f.BeforeID},
+		{len(f.IDs) > 0, id + ` = ANY ($%d::int8[])`, f.IDs},
+		{f.BeforeID != 0, id + ` < $%d`, f.BeforeID},
 		{f.Queue != "", `queue = $%d`, f.Queue},
 		{f.Name != "", `name = $%d`, f.Name},
 		{f.Handler != "", `handler = $%d`, f.Handler},

@@ -5,13 +5,13 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/inspect"
 )
 
 var (
@@ -84,7 +84,7 @@ func (s *Store) fetchWithin(ctx context.Context, selection durability.Selection,
 	cursor, began := s.cursorFor(selection), time.Now()
 	var backlog, lookedAhead bool
 	for {
-		f := fetch{store: s, selection: selection, limits: limits, scan: cursor.begin(time.Now()), token: rand.Int64(), dueGroupsOnly: backlog && !lookedAhead}
+		f := fetch{store: s, selection: selection, limits: limits, scan: cursor.begin(time.Now()), token: inspect.NewToken(selection.Holder), dueGroupsOnly: backlog && !lookedAhead}
 		err := s.fetching.do(ctx, f.run)
 		if err != nil {
 			return durability.LimitedFetch{}, err

@@ -23,9 +23,7 @@ func (s *Store) QueueStats(ctx context.Context) ([]durability.QueueStats, error)
 				count(*) FILTER (WHERE `+notYetDue+`) AS scheduled,
 				min(visible_at) FILTER (WHERE NOT running) AS oldest
 			FROM {schema}.envelopes, LATERAL (
-				SELECT token IS NOT NULL AND (visible_at > statement_timestamp() OR (sequence, token) IN (
-					SELECT sequence, token FROM {schema}.envelope_renewals WHERE expires_at > statement_timestamp()
-				)) AS running
+				SELECT `+isRunning+` AS running
 			) AS lease
 			GROUP BY queue
 		), dead AS (
@@ -69,7 +67,7 @@ func (s *Store) RunScheduled(ctx context.Context) (changed int, err error) {
 func (s *Store) AddActivity(ctx context.Context, counts []durability.Activity) error {
 	_, err := s.change(ctx, `
 		INSERT INTO {schema}.activity AS a (minute, queue, handled, retried, dead)
-		SELECT date_trunc('minute', statement_timestamp()), queue, sum(handled), sum(retried), sum(dead)
+		SELECT `+thisMinute+`, queue, sum(handled), sum(retried), sum(dead)
 		FROM unnest($1::text[], $2::int8[], $3::int8[], $4::int8[]) AS counts (queue, handled, retried, dead)
 		GROUP BY queue ORDER BY queue
 		ON CONFLICT (minute, queue) DO UPDATE

@@ -2,12 +2,14 @@ package postgres
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/inspect"
 	"github.com/gulobus/gulo/internal/migration"
 )
 
@@ -78,6 +80,9 @@ func (s *Store) SweepEnvelopes(ctx context.Context, limit int) (total int, err e
 		{"envelope_renewals", `expires_at < statement_timestamp()`, migration.First},
 		{"merges", `due_at < statement_timestamp() AND (SELECT true FROM {schema}.envelopes WHERE sequence = merges.sequence) IS NULL`, flowVersion},
 		{"sagas", sweepableSaga, sagaVersion},
+		{"message_history", olderThan("at", inspect.HistoryRetention), recordsVersion},
+		{"queue_levels", olderThan("minute", inspect.LevelRetention), recordsVersion},
+		{"audit", olderThan("at", inspect.AuditRetention), recordsVersion},
 	} {
 		if total >= limit || (stale.version > migration.First && !s.migrated(durability.Envelopes, stale.version)) {
 			break
@@ -92,4 +97,8 @@ func (s *Store) SweepEnvelopes(ctx context.Context, limit int) (total int, err e
 		}
 	}
 	return total, nil
+}
+
+func olderThan(column string, age time.Duration) string {
+	return fmt.Sprintf(`%s < statement_timestamp() - interval '%.0f hours'`, column, age.Hours())
 }

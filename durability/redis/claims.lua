@@ -13,7 +13,7 @@
 -- claim, settle, release and renew twice, so a second copy must do no harm.
 
 local FORMAT = '1'
-local RUNNING, DONE, FAILED, UNKNOWN, LAPSED, EXPIRED = 1, 3, 4, 5, 6, 7 -- dedup.State
+local RUNNING, REPLIED, DONE, FAILED, UNKNOWN, LAPSED, EXPIRED = 1, 2, 3, 4, 5, 6, 7 -- dedup.State
 local APPLIED, REFUSED, BUSY = 1, 2, 3 -- dedup.Verdict
 
 local claim, index = KEYS[1], KEYS[2]
@@ -135,7 +135,21 @@ end
 function operations.describe()
   if not state then return {} end
   local failure = state == FAILED and redis.call('HGET', claim, 'reply') or ''
-  return { state, failure, digits(ends), unpack(redis.call('HMGET', claim, 'claimed', 'settled', 'tenant', 'caller', 'operation', 'key')) }
+  return { state, failure, digits(ends), unpack(redis.call('HMGET', claim, 'claimed', 'settled', 'tenant', 'caller', 'operation', 'key', 'fingerprint')) }
+end
+
+-- erase returns whether it erased the claim's reply, and whether the claim is still running.
+function operations.erase(tenant, caller, dryRun, erasedFailure)
+  local itsTenant, itsCaller = unpack(redis.call('HMGET', claim, 'tenant', 'caller'))
+  if itsTenant ~= tenant or (caller ~= '' and itsCaller ~= caller) then return {} end
+  if state == RUNNING then return { 0, 1 } end
+  local reply = redis.call('HGET', claim, 'reply')
+  if (stored ~= REPLIED and stored ~= FAILED) or reply == '' or reply == erasedFailure then return {} end
+  if dryRun ~= '1' then
+    pruneIndex()
+    if stored == FAILED then redis.call('HSET', claim, 'reply', erasedFailure) else redis.call('HSET', claim, 'state', DONE, 'reply', '') end
+  end
+  return { 1 }
 end
 
 return operations[ARGV[1]](unpack(ARGV, 2))

@@ -71,6 +71,8 @@ func claimInfo(id dedup.ID, f fields) dedup.ClaimInfo {
 		ExpiresAt: time.UnixMicro(f.number(2)),
 		ClaimedAt: time.UnixMicro(f.number(3)),
 		Label:     dedup.Label{Tenant: f.text(5), Caller: f.text(6), Operation: f.text(7), Key: f.text(8)},
+
+		BoundToPayload: f.text(9) != "",
 	}
 	if settled := f.number(4); settled != 0 {
 		info.SettledAt = time.UnixMicro(settled)

@@ -27,7 +27,7 @@ func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.
 			settledAt            sql.NullInt64
 		)
 		err := rows.Scan(&id, &stored.State, &stored.atMostOnce, &stored.window, &stored.expiresAt, &claimedAt, &settledAt,
-			&info.Label.Tenant, &info.Label.Caller, &info.Label.Operation, &info.Label.Key, &stored.Reply)
+			&info.Label.Tenant, &info.Label.Caller, &info.Label.Operation, &info.Label.Key, &stored.Reply, &info.BoundToPayload)
 		copy(info.ID[:], id)
 		info.State, expiresAt = stored.stateAt(at)
 		info.ClaimedAt, info.ExpiresAt = time.UnixMicro(claimedAt), time.UnixMicro(expiresAt)
@@ -40,7 +40,7 @@ func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.
 		return err
 	}, `
 		SELECT id, state, at_most_once, window_span, expires_at, claimed_at, settled_at,
-			tenant, caller, operation, client_key, iif(state = ?, reply, NULL)
+			tenant, caller, operation, client_key, iif(state = ?, reply, NULL), coalesce(length(fingerprint), 0) > 0
 		FROM gulo_claims INDEXED BY sqlite_autoindex_gulo_claims_1
 		WHERE id BETWEEN ? AND ? AND client_key = ?
 		ORDER BY claimed_at DESC, rowid DESC LIMIT ?`,

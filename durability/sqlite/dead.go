@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"fmt"
 	"time"
 
 	"github.com/gulobus/gulo/durability"
@@ -49,6 +50,9 @@ func (s *Store) ReplayDead(ctx context.Context, filter durability.DeadFilter, li
 				WHERE queue = dead.queue AND group_key = dead.group_key AND group_key <> ''
 			)
 			FROM gulo_dead_letters AS dead WHERE id = ?`, now(), id)
+		if err == nil && s.migrated(durability.Envelopes, recordsVersion) {
+			_, err = w.exec(ctx, noteReplay, now(), id)
+		}
 		if err != nil {
 			return 0, err
 		}
@@ -84,17 +88,21 @@ func (s *Store) removeDead(
 	return total, nil
 }
 
-// deadLettersMatching returns a FROM and a WHERE clause, and their arguments.
 func deadLettersMatching(f durability.DeadFilter) (clauses string, args []any) {
-	clauses = ` FROM gulo_dead_letters WHERE true`
+	return matching("gulo_dead_letters", "id", f)
+}
+
+// matching returns a FROM and a WHERE clause, and their arguments.
+func matching(table, id string, f durability.DeadFilter) (clauses string, args []any) {
+	clauses = fmt.Sprintf(` FROM %s WHERE %t`, table, f.Cause == "")
 	ids, _ := json.Marshal(f.IDs) // numbers always encode
 	for _, condition := range []struct {
 		set  bool
 		sql  string
 		with any
 	}{
-		{len(f.IDs) > 0, `id IN (SELECT value FROM json_each(?))`, string(ids)},
-		{f.BeforeID != 0, `id < ?`, f.BeforeID},
+		{len(f.IDs) > 0, id + ` IN (SELECT value FROM json_each(?))`, string(ids)},
+		{f.BeforeID != 0, id + ` < ?`, f.BeforeID},
 		{f.Queue != "", `queue = ?`, f.Queue},
 		{f.Name != "", `name = ?`, f.Name},
 		{f.Handler != "", `handler = ?`, f.Handler},

@@ -4,10 +4,10 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/inspect"
 )
 
 var (
@@ -78,7 +78,7 @@ func (s session) fetch(ctx context.Context, selection durability.Selection, laps
 		if i > 0 && selection.MaxBytes > 0 && size > selection.MaxBytes {
 			return fetched, true, nil
 		}
-		delivery, err := s.lease(ctx, entry, selection.Lease)
+		delivery, err := s.lease(ctx, entry, selection)
 		if err != nil {
 			return nil, false, err
 		}
@@ -87,9 +87,9 @@ func (s session) fetch(ctx context.Context, selection durability.Selection, laps
 	return fetched, false, nil
 }
 
-func (s session) lease(ctx context.Context, entry dueEntry, lease time.Duration) (durability.Delivery, error) {
+func (s session) lease(ctx context.Context, entry dueEntry, selection durability.Selection) (durability.Delivery, error) {
 	d := durability.Delivery{
-		Receipt: durability.Receipt{Sequence: entry.sequence, Token: rand.Int64()},
+		Receipt: durability.Receipt{Sequence: entry.sequence, Token: inspect.NewToken(selection.Holder)},
 		Lapses:  entry.lapses,
 		Lapsed:  entry.lapsed,
 	}
@@ -99,7 +99,7 @@ func (s session) lease(ctx context.Context, entry dueEntry, lease time.Duration)
 	err := s.row(ctx, `
 		UPDATE gulo_envelopes SET token = ?, leased_until = ?, lapses = ? WHERE sequence = ?
 		RETURNING `+entryColumns+`, attempts`,
-		[]any{d.Token, now() + lease.Microseconds(), d.Lapses, d.Sequence},
+		[]any{d.Token, now() + selection.Lease.Microseconds(), d.Lapses, d.Sequence},
 		&d.Queue, &d.Group, &d.Name, &d.Handler, &d.MessageID, &d.Ticket, &d.Envelope, &d.Attempts)
 	return d, err
 }

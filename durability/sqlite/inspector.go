@@ -89,7 +89,7 @@ func (s *Store) RunScheduled(ctx context.Context) (total int, err error) {
 
 // AddActivity implements durability.Inspector.
 func (s *Store) AddActivity(ctx context.Context, counts []durability.Activity) error {
-	minute := time.Now().Truncate(time.Minute).UnixMicro()
+	minute := thisMinute()
 	return s.writer.write(ctx, func(w session) error {
 		for _, count := range counts {
 			_, err := w.exec(ctx, `

@@ -89,7 +89,7 @@ func (s *Store) Cancel(ctx context.Context, ticket string) (int, error) {
 
 // cancelEntries takes a ticket and a time.
 const cancelEntries = `DELETE FROM gulo_envelopes INDEXED BY gulo_envelopes_ticket
-	WHERE ticket = ? AND ticket <> '' AND coalesce(leased_until, 0) <= ?`
+	WHERE ticket = ? AND ticket <> '' AND ` + notLeased
 
 // Watch implements durability.Store. SQLite has no notifications, so other processes' work is found by polling.
 func (s *Store) Watch(ctx context.Context, wake func(queue string)) error {

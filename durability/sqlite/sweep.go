@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/inspect"
 	"github.com/gulobus/gulo/internal/migration"
 )
 
@@ -35,6 +36,9 @@ func (s *Store) SweepEnvelopes(ctx context.Context, limit int) (total int, err e
 		{"gulo_activity", "minute, queue", "minute < ?", activityRetention, migration.First},
 		{"gulo_merges", "sequence", "due_at < ? AND NOT " + stillStored, 0, flowVersion},
 		{"gulo_sagas", "number", sweepableSaga, 0, sagaVersion},
+		{"gulo_message_history", "id", "at < ?", inspect.HistoryRetention, recordsVersion},
+		{"gulo_queue_levels", "minute, queue", "minute < ?", inspect.LevelRetention, recordsVersion},
+		{"gulo_audit", "id", "at < ?", inspect.AuditRetention, recordsVersion},
 	} {
 		if stale.version > migration.First && !s.migrated(durability.Envelopes, stale.version) {
 			break

@@ -134,3 +134,6 @@ func Relative(t time.Time) string {
 
 // Time returns t to the second, in UTC.
 func Time(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// Clock returns t as the clock of its own zone shows it, with that zone's offset from UTC.
+func Clock(t time.Time) string { return t.Format("Mon 2006-01-02 15:04:05 -07:00") }

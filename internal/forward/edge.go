@@ -13,9 +13,12 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/internal/ambient"
 	"github.com/gulobus/gulo/internal/port"
+	"github.com/gulobus/gulo/internal/text"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -85,11 +88,26 @@ func TargetHeader(target port.Target, edgeHeader string) string {
 	return HandlerHeader(rules, edgeHeader)
 }
 
+// HeaderRequestID names a request, as proxies and clients commonly do.
+const HeaderRequestID = "X-Request-Id"
+
+// WithID returns a request whose ID, the first value of [HeaderRequestID], becomes the
+// correlation ID of all that it leads to. An ID that is too long or not printable is ignored.
+func WithID(values []string) (request ambient.Subject) {
+	if len(values) > 0 && text.CheckName(values[0]) == nil {
+		request.CorrelationID = strings.TrimSpace(values[0])
+	}
+	return request
+}
+
 // Serve authenticates a call, and gives handle a context with its caller. If
 // identify is nil, the caller is the one that ctx has. Serve turns a panic into
 // an error, and logs each failure once. The transport answers with
-// message.Public of the error, and logs nothing.
-func (e *Edge) Serve(ctx context.Context, identify func(context.Context) (message.Caller, error), handle func(context.Context) error) (err error) {
+// message.Public of the error, and logs nothing. request is what the wire says for log lines, as [WithID] makes it.
+func (e *Edge) Serve(
+	ctx context.Context, request ambient.Subject, identify func(context.Context) (message.Caller, error), handle func(context.Context) error,
+) (err error) {
+	ctx = &ambient.Trail{Context: ctx, Given: request}
 	defer e.Recover(ctx, &err)
 	authenticated, err := e.authenticate(ctx, identify)
 	if err == nil {

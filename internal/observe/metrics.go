@@ -98,8 +98,8 @@ func (o *Observer) Handler(ctx context.Context, operation string, start time.Tim
 }
 
 // Overdue logs and counts a handler that has ignored the end of its context.
-func (o *Observer) Overdue(operation string, timeout time.Duration) {
-	o.Log.Warn("a handler is still running long after its timeout: it does not heed its context", "operation", operation, "timeout", timeout)
+func (o *Observer) Overdue(ctx context.Context, operation string, timeout time.Duration) {
+	o.Log.WarnContext(ctx, "a handler is still running long after its timeout: it does not heed its context", "operation", operation, "timeout", timeout)
 	if o.metrics != nil {
 		o.metrics.overdue.Add(context.Background(), 1, metric.WithAttributes(attribute.String("gulo.operation", operation)))
 	}

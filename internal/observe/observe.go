@@ -19,14 +19,17 @@ const scope = "github.com/gulobus/gulo"
 
 // Observer is one bus's or engine's way to the user's providers.
 type Observer struct {
-	Log     *slog.Logger
-	tracer  trace.Tracer
-	metrics *instruments
+	// Log adds to each line the message that its context is about.
+	Log      *slog.Logger
+	usersLog slog.Handler
+	tracer   trace.Tracer
+	metrics  *instruments
 }
 
 // New returns an Observer on the providers in options.
 func New(options telemetry.Options) *Observer {
-	o := &Observer{Log: cmp.Or(options.Logger, slog.Default())}
+	o := &Observer{usersLog: cmp.Or(options.Logger, slog.Default()).Handler()}
+	o.Log = slog.New(subjectHandler{o.usersLog})
 	if options.TracerProvider != nil {
 		o.tracer = options.TracerProvider.Tracer(scope)
 	}

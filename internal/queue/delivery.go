@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/ambient"
 	"github.com/gulobus/gulo/internal/codec"
 	"github.com/gulobus/gulo/internal/handler"
 	"github.com/gulobus/gulo/internal/observe"
@@ -32,6 +34,8 @@ type delivery struct {
 	envelope message.Envelope
 	run      work.Delivery
 	facts    handler.Delivery
+	// trail is ctx within the message's trace. Its log lines take it.
+	trail ambient.Trail
 	// started says that its handler or relay may have been called.
 	started bool
 	// trial says that it was fetched to learn whether an open breaker can close.
@@ -58,10 +62,12 @@ func (d *delivery) handle() (decided decision) {
 	q, set := d.worker.queue, d.worker.queue.set
 	defer func() {
 		if value := recover(); value != nil { // in a decoder, a relay or a retry rule
-			decided = spendAttempt(d.Attempts, nil, work.Panicked(d.ctx, set.config.Observer, d.Handler, value))
+			decided = spendAttempt(d.Attempts, nil, work.Panicked(&d.trail, set.config.Observer, d.Handler, value))
 		}
 	}()
 	malformed := d.envelope.UnmarshalBinary(d.Envelope)
+	d.trail.Context, d.trail.Given = observe.Resume(d.ctx, &d.envelope), observe.SubjectOf(&d.envelope)
+	d.trail.Given.MessageID = cmp.Or(d.envelope.ID, d.MessageID)
 	to := set.recipients[d.Handler]
 	switch {
 	case to == nil && d.Handler != "":
@@ -84,14 +90,14 @@ func (d *delivery) handle() (decided decision) {
 		return decided
 	}
 
-	ctx := message.WithCaller(observe.Resume(d.ctx, &d.envelope), d.envelope.Caller)
 	if observer := set.config.Observer; observer.Tracing() {
 		attributes := append(observe.Messaging("process", d.Name, d.envelope),
 			attribute.String("messaging.consumer.group.name", d.Handler), attribute.String("gulo.queue", q.Name))
 		var span observe.Span
-		ctx, span = observer.Start(ctx, "process "+d.Name, trace.SpanKindConsumer, attributes...)
+		d.trail.Context, span = observer.Start(d.trail.Context, "process "+d.Name, trace.SpanKindConsumer, attributes...)
 		defer func() { endSpan(span, decided) }()
 	}
+	ctx := message.WithCaller(&d.trail, d.envelope.Caller)
 	d.started = true
 	if to.Relay != nil {
 		return d.relay(ctx, to)

@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/ambient"
+	"github.com/gulobus/gulo/internal/inspect"
+	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/internal/port"
 	"github.com/gulobus/gulo/internal/work"
 )
@@ -71,7 +74,9 @@ func (s *Set) Received(ctx context.Context, entries []durability.Entry) {
 			s.WakeAfter(entry.Queue, 0)
 			continue
 		}
-		observer.Log.Warn("a message became a dead letter", "message_id", entry.MessageID, "reason", entry.Failure.Reason, "error", entry.Failure.Error)
+		envelope := inspect.Row{Entry: entry}.Head()
+		about := &ambient.Trail{Context: observe.Resume(ctx, &envelope), Given: observe.SubjectOf(&envelope)}
+		observer.Log.WarnContext(about, "a message became a dead letter", "reason", entry.Failure.Reason, "error", entry.Failure.Error)
 		observer.Delivery(ctx, entry.Queue, entry.Handler, string(port.Dead))
 		s.activity.count(entry.Queue, port.Dead)
 	}

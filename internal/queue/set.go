@@ -12,6 +12,7 @@ import (
 	"github.com/gulobus/gulo/internal/ability"
 	"github.com/gulobus/gulo/internal/background"
 	"github.com/gulobus/gulo/internal/batch"
+	"github.com/gulobus/gulo/internal/inspect"
 	"github.com/gulobus/gulo/internal/registry"
 	"github.com/gulobus/gulo/internal/retry"
 	"github.com/gulobus/gulo/internal/work"
@@ -60,6 +61,9 @@ type Set struct {
 	abilities Abilities
 	sends     *batch.Batcher[[]durability.Entry, struct{}]
 	merges    *batch.Batcher[durability.Receipt, durability.MergeOutcome]
+	// records is nil unless the store has the ability.
+	records  inspect.Records
+	keyNotes *batch.Batcher[inspect.KeyNote, struct{}]
 	// mergesChecked is set once the schema is known to take merges.
 	mergesChecked atomic.Bool
 	// registry holds nil where the store has none.
@@ -84,6 +88,8 @@ func NewSet(config Config) *Set {
 		Write: s.writeEntries, Lanes: 2, Timeout: config.Durability.StoreTimeout, Bytes: entryBytes,
 	})
 	s.merges = batch.New(batch.Config[durability.Receipt, durability.MergeOutcome]{Write: s.writeMerges, Lanes: 1, Timeout: config.Durability.StoreTimeout})
+	s.records = inspect.StoreOf(config.Store)
+	s.keyNotes = batch.New(batch.Config[inspect.KeyNote, struct{}]{Write: s.writeKeyNotes, Lanes: 1, Timeout: config.Durability.StoreTimeout})
 	return s
 }
 
@@ -130,6 +136,9 @@ func (s *Set) Start(instances *registry.Registry) {
 	if s.config.Store != nil {
 		s.config.Intake.Go(s.listen)
 		upkeep.Go(s.recordActivity)
+	}
+	if s.records != nil {
+		upkeep.Go(s.recordLevels)
 	}
 }
 

@@ -40,6 +40,7 @@ func (d *delivery) settle(decided decision) {
 	w, set := d.worker, d.worker.queue.set
 	if !d.run.Settled() && decided.kind != port.Merged {
 		decided = d.keptForSaga(decided)
+		d.noteKey(decided)
 		hook := d.hookEntry(decided)
 		recorded := d.linkToSaga(decided) && d.record(decided.settlement(d.Receipt), hook)
 		if !recorded {
@@ -71,7 +72,7 @@ func (d *delivery) record(settlement durability.Settlement, hook *durability.Ent
 	for tries := 1; ; tries++ {
 		stillOurs, err := d.worker.source.settle(ctx, d.Entry, settlement, hook)
 		if err == nil && !stillOurs && tries == 1 {
-			config.Observer.Log.Warn("a queued message was no longer this worker's to settle", "operation", d.Handler, "message_id", d.MessageID)
+			config.Observer.Log.WarnContext(&d.trail, "a queued message was no longer this worker's to settle", "operation", d.Handler)
 			return false
 		}
 		if err == nil {
@@ -111,6 +112,5 @@ func (d *delivery) log(decided decision) {
 	default:
 		level, what = slog.LevelDebug, "a message was put back for later"
 	}
-	config.Observer.Log.Log(d.ctx, level, what,
-		"operation", d.Handler, "message_id", d.MessageID, "reason", decided.reason, "attempts", decided.attempts, "error", decided.err)
+	config.Observer.Log.Log(&d.trail, level, what, "operation", d.Handler, "reason", decided.reason, "attempts", decided.attempts, "error", decided.err)
 }

@@ -38,6 +38,7 @@ func newStoreWorker(q *Queue) *worker {
 
 func (s storeSource) fetch(selection durability.Selection, limits durability.Limits) (fetch durability.LimitedFetch, err error) {
 	set, config := s.queue.set, s.queue.set.config
+	selection.Holder = set.registry.Load().ID()
 	start := config.Observer.Now()
 	// Only a stop that has run out of patience interrupts a fetch, since what that leased waits out its lease.
 	err = set.withStoreTimeout(config.Patience, func(ctx context.Context) (err error) {

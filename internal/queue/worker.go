@@ -152,6 +152,7 @@ func (w *worker) start(d *delivery, asked time.Time) {
 	w.gate.unsettled.Add(1)
 	w.gate.bytes.Add(int64(len(d.Envelope)))
 	d.ctx, d.cancel = context.WithCancelCause(config.Patience)
+	d.trail.Context = d.ctx
 	if w.leases != nil {
 		w.leases.Hold(d, asked)
 	}

@@ -195,3 +195,11 @@ func (r *Registry) freshKnowledge() knowledge {
 	}
 	return *known
 }
+
+// ID returns the instance's own, or "" where there is no registry.
+func (r *Registry) ID() string {
+	if r == nil {
+		return ""
+	}
+	return r.self.ID
+}

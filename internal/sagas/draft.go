@@ -14,6 +14,10 @@ import (
 
 // Record is what Gulo keeps for an instance beside its state. Its JSON form is stored data.
 type Record struct {
+	// Caller is the ID of the caller whose message started it, by which an erasure finds it.
+	Caller string `json:"caller,omitempty"`
+	// Erased says that an operator has erased its state, so that no step can run.
+	Erased bool `json:"erased,omitempty"`
 	// Reason is why it was aborted.
 	Reason string `json:"reason,omitempty"`
 	// Timers holds the ID of each timer's message, by its name. A timer that is not here was canceled.

@@ -12,6 +12,9 @@ import (
 // MaxName is the longest key or name, in bytes.
 const MaxName = 255
 
+// MaxLabel is how many bytes a claim keeps of its tenant, caller and operation.
+const MaxLabel = 1024
+
 // CheckName accepts 1 to MaxName bytes of UTF-8 without control characters.
 // Its error reads on from the name of the thing checked.
 func CheckName(name string) error {

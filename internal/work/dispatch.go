@@ -27,6 +27,10 @@ func (runner *Runner) Run(ctx context.Context, h *Handler, call Call) (Result, e
 	if r.result.Stage == Claiming && errors.Is(err, dedup.ErrStoreUnavailable) {
 		runner.noteOutage(ctx)
 	}
+	if trail := ambient.TrailFrom(ctx); trail != nil && r.Context != nil {
+		envelope := r.Envelope()
+		trail.NoteFailure(envelope.ID, envelope.CorrelationID)
+	}
 	if enclosing := ambient.ClaimFrom[dedup.Change](ctx); enclosing != nil {
 		enclosing.NoteEffect(err)
 	}
@@ -170,6 +174,6 @@ func (r *run) handle() (reply any, err error) {
 
 func (r *run) reportOverdue() {
 	if r.currentState() == running {
-		r.runner.Observer.Overdue(r.handler.Operation, r.timeLimit())
+		r.runner.Observer.Overdue(r, r.handler.Operation, r.timeLimit())
 	}
 }

@@ -1,6 +1,7 @@
 package work
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/internal/ambient"
 	"github.com/gulobus/gulo/internal/handler"
+	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -176,10 +178,17 @@ func Stamp(ctx context.Context, envelope *message.Envelope, name string) {
 	if envelope.CorrelationID == "" {
 		envelope.CorrelationID = cause.CorrelationID
 	}
-	if envelope.CorrelationID == "" {
-		envelope.CorrelationID = envelope.ID
+	if envelope.CorrelationID != "" {
+		return
+	}
+	envelope.CorrelationID = envelope.ID
+	if request := ambient.TrailFrom(ctx); request != nil {
+		envelope.CorrelationID = cmp.Or(request.Given.CorrelationID, envelope.ID)
 	}
 }
+
+// Observer serves handlers.Logger.
+func (r *run) Observer() *observe.Observer { return r.runner.Observer }
 
 func (r *run) DeliveryID() string {
 	if r.call.Delivery != nil {

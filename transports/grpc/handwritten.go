@@ -39,7 +39,7 @@ func Forward[R, Response any](ctx context.Context, b *bus.Bus, msg message.Messa
 	// The RPC has no policy and is on the user's own server, so nothing around it will log or word its error.
 	name, _ := grpc.Method(ctx)
 	m = newMethod(signature{name: name}, &InterceptorOptions{}, port.Of(b).Observer(), "")
-	err = m.edge.Serve(ctx, nil, func(ctx context.Context) (err error) {
+	err = m.edge.Serve(ctx, requestOf(ctx), nil, func(ctx context.Context) (err error) {
 		response, err = forwardFrom(ctx, m, b, msg, toResponse)
 		return err
 	})

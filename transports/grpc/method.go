@@ -80,7 +80,7 @@ func newMethod(s signature, options *InterceptorOptions, observer *observe.Obser
 // serve is the outside of every call. It authenticates the caller, runs call, and words the outcome as a status.
 func (m *method) serve(ctx context.Context, call func(context.Context) error) error {
 	ctx, span := m.startSpan(ctx)
-	err := m.edge.Serve(ctx, m.options.Caller, call)
+	err := m.edge.Serve(ctx, requestOf(ctx), m.options.Caller, call)
 	answer := m.answer(ctx, err)
 	endSpan(span, err, answer)
 	return answer

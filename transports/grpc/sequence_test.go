@@ -218,6 +218,20 @@ func TestACompressedCallIsServedWithItsBaggage(t *testing.T) {
 	})
 }
 
+func TestARequestsIDBecomesItsCorrelationID(t *testing.T) {
+	correlation := func(ctx context.Context, _ string) (string, error) {
+		envelope, _ := message.EnvelopeFrom(ctx)
+		return envelope.CorrelationID, nil
+	}
+	eachStyle(t, correlation, nil, func(t *testing.T, e echo, _ *testbus.Log) {
+		for _, shape := range shapes {
+			reply, err := e.call(metadata.AppendToOutgoingContext(t.Context(), "x-request-id", "req-1"), shape, "ok")
+			require.NoError(t, err)
+			assert.Equal(t, "req-1", reply, shape)
+		}
+	})
+}
+
 func TestAStatusCarriesOnlyTheFirstViolations(t *testing.T) {
 	fail := func(_ context.Context, step string) (string, error) {
 		err := message.Errorf(message.InvalidArgument, "%s", strings.Repeat(step, 1000))

@@ -10,6 +10,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/gulobus/gulo/internal/ambient"
+	"github.com/gulobus/gulo/internal/forward"
 	"github.com/gulobus/gulo/internal/observe"
 	"github.com/gulobus/gulo/message"
 )
@@ -44,4 +46,9 @@ func endSpan(span observe.Span, err, answer error) {
 	default:
 		span.End(nil)
 	}
+}
+
+// requestOf spells the header as metadata does, which spares a search through all of it.
+func requestOf(ctx context.Context) ambient.Subject {
+	return forward.WithID(metadata.ValueFromIncomingContext(ctx, "x-request-id"))
 }

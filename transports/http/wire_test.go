@@ -4,6 +4,7 @@ import (
 	"compress/gzip"
 	"compress/zlib"
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"strconv"
@@ -22,6 +23,7 @@ import (
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
 	"github.com/gulobus/gulo/internal/testkit/testbus"
+	"github.com/gulobus/gulo/message"
 	"github.com/gulobus/gulo/telemetry"
 	gulohttp "github.com/gulobus/gulo/transports/http"
 	"github.com/gulobus/gulo/transports/http/httpdedup"
@@ -112,6 +114,25 @@ func TestBaggageReachesTheHandlerThroughAQueueToo(t *testing.T) {
 			assert.Empty(t, testbus.Receive(t, seen), path)
 		}
 	})
+}
+
+func TestARequestsIDBecomesItsCorrelationIDAndIsLoggedWithItsFailure(t *testing.T) {
+	log, seen := &testbus.Log{}, make(chan message.Envelope, 1)
+	b := testbus.New(t, bus.Options{Telemetry: log.Telemetry()})
+	b.Register(handlers.Command(func(ctx context.Context, _ note) error {
+		envelope, _ := message.EnvelopeFrom(ctx)
+		seen <- envelope
+		return handlers.Permanent(errors.New("broken"))
+	}))
+	c := serve(t, b, gulohttp.Post[note, struct{}]("/now", gulohttp.Dedup(dedup.Deduplicated())), gulohttp.Enqueue[note]("/later"))
+
+	c.do("POST /now", `{"step":"ok"}`, "X-Request-Id", "req-1", keyHeader, "k-1")
+	assert.Len(t, log.With("message_id="+testbus.Receive(t, seen).ID+" key=k-1 correlation_id=req-1"), 1)
+	c.do("POST /later", `{"step":"ok"}`, "X-Request-Id", "req-2")
+	assert.Equal(t, "req-2", testbus.Receive(t, seen).CorrelationID)
+	c.do("POST /later", `{"step":"ok"}`, "X-Request-Id", strings.Repeat("x", 300))
+	envelope := testbus.Receive(t, seen)
+	assert.Equal(t, envelope.ID, envelope.CorrelationID)
 }
 
 type lookUp struct {

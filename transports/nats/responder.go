@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -116,6 +117,9 @@ func (r *responder) serve(request *nats.Msg) {
 	headers := broker.ReadHeaders(broker.Header(request.Header))
 	limit := r.timeLimit(headers)
 	envelope := headers.Envelope(request.Data, broker.Expectation{Name: r.messageName, Trusted: r.trusted})
+	if id := envelope.Headers[strings.ToLower(forward.HeaderRequestID)]; envelope.CorrelationID == "" {
+		envelope.CorrelationID = forward.WithID([]string{id}).CorrelationID
+	}
 	ctx, cancel := context.WithTimeout(observe.Resume(t.host.Finishing, &envelope), limit)
 	defer cancel()
 	ctx, span := t.host.StartSpan(ctx, broker.Serving, r.subject, request.Subject, &envelope)
@@ -140,7 +144,7 @@ func (r *responder) serve(request *nats.Msg) {
 		}
 		return envelope.Caller, nil
 	}
-	err = r.edge.Serve(ctx, caller, func(ctx context.Context) (err error) {
+	err = r.edge.Serve(ctx, observe.SubjectOf(&envelope), caller, func(ctx context.Context) (err error) {
 		reply, err = t.bus.Serve(ctx, envelope)
 		return err
 	})

@@ -39,7 +39,7 @@ func (in *Incoming) Serve(ctx context.Context, handle func(context.Context) erro
 	if in.caller != nil {
 		identify = func(context.Context) (message.Caller, error) { return in.caller(in.request) }
 	}
-	return in.edge.Serve(ctx, identify, func(ctx context.Context) error {
+	return in.edge.Serve(ctx, forward.WithID(in.request.Header[forward.HeaderRequestID]), identify, func(ctx context.Context) error {
 		err := in.verify(ctx)
 		if err != nil {
 			return err

@@ -1,0 +1,76 @@
+package console
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/gulobus/gulo/admin"
+	"github.com/gulobus/gulo/internal/display"
+)
+
+// erasePatience is longer than a page's, since an erasure reads every row.
+const erasePatience = time.Minute
+
+type erasePage struct {
+	admin.Erasure
+	// Found is nil until someone has been named.
+	Found *admin.Erased
+}
+
+func erasureIn(query url.Values) admin.Erasure {
+	return admin.Erasure{Tenant: strings.TrimSpace(query.Get("tenant")), Caller: strings.TrimSpace(query.Get("caller"))}
+}
+
+func totalOf(erased admin.Erased) int {
+	return erased.Replies + erased.Messages + erased.DeadLetters + erased.Sagas
+}
+
+// Total counts all that would go.
+func (p erasePage) Total() int { return totalOf(*p.Found) }
+
+// runErasure first sees that the stores answer within the usual time.
+func (c *console) runErasure(r *http.Request, erasure admin.Erasure) (admin.Erased, error) {
+	_, err := c.Admin.Migrations(r.Context())
+	if err != nil {
+		return admin.Erased{}, err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), erasePatience)
+	defer cancel()
+	erased, err := c.Admin.Erase(ctx, erasure)
+	if ctx.Err() != nil && err != nil {
+		err = fmt.Errorf("gulo erase has no time limit, and this page has: %w", err)
+	}
+	return erased, err
+}
+
+func (c *console) askToErase(r *http.Request, query url.Values) (view, error) {
+	page := erasePage{Erasure: erasureIn(query)}
+	if page.Erasure != (admin.Erasure{}) {
+		page.DryRun = true
+		found, err := c.runErasure(r, page.Erasure)
+		if err != nil {
+			return view{}, err
+		}
+		page.Found = &found
+	}
+	return view{Template: "erase", Tab: "audit", Heading: "Erase data", Data: page}, nil
+}
+
+func (c *console) erase(r *http.Request, query url.Values) (string, error) {
+	erasure := erasureIn(query)
+	n, err := c.counted(r, func() (int, error) {
+		erased, err := c.runErasure(r, erasure)
+		if totalOf(erased) > 0 {
+			c.logChange(r, "erased data", "tenant", erasure.Tenant, "caller", erasure.Caller, "count", totalOf(erased))
+		}
+		return totalOf(erased), err
+	})
+	if err != nil {
+		return "", fmt.Errorf("stopped after %s: %w", display.Plural(n, "item"), err)
+	}
+	return "erase?" + url.Values{"tenant": {erasure.Tenant}, "caller": {erasure.Caller}, "done": {"erased"}, "count": {fmt.Sprint(n)}}.Encode(), nil
+}
