@@ -125,13 +125,13 @@ func (r *run) execute(ctx context.Context) (err error) {
 	if observer.Tracing() {
 		ctx, span = observer.Start(ctx, "handle "+h.Operation, trace.SpanKindInternal, attribute.String("gulo.operation", h.Operation))
 	}
+	r.Context, r.result.Stage = ctx, Running
 	if limit := r.timeLimit(); limit > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, limit)
+		r.Context, cancel = context.WithTimeout(ctx, limit)
 		defer cancel()
 		defer time.AfterFunc(limit+min(max(limit, time.Second), 10*time.Second), r.reportOverdue).Stop()
 	}
-	r.Context, r.result.Stage = ctx, Running
 
 	start := observer.Now()
 	err = ErrAbandoned // unless the handler returns
