@@ -56,8 +56,9 @@ func ExampleSchedule() {
 	if err := errors.Join(b.Start(ctx), b.Stop(ctx)); err != nil {
 		log.Panic(err)
 	}
-	fmt.Printf("%+v\n", b.Manifest().Schedules)
-	// Output: [{Name:weekday-reminder Cron:30 9 * * MON-FRI TimeZone:UTC Message:orders.remind}]
+	stored := b.Manifest().Schedules[0]
+	fmt.Println(stored.Name, "sends", stored.Message, "at", stored.Cron, stored.TimeZone)
+	// Output: weekday-reminder sends orders.remind at 30 9 * * MON-FRI UTC
 }
 
 func ExampleThrough() {

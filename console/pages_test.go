@@ -54,7 +54,11 @@ func (s site) inTrouble(text string) *bus.Bus {
 		require.NoError(s, b.Send(ctx, sendMail{text}, bus.Group(text), bus.Ticket(text)))
 	}
 	testbus.Eventually(s, "one has died and one waits", func() bool {
-		return s.dead() == 1 && len(must(s.admin.ScheduledMessages(ctx, 1))(s)) == 1 && strings.Contains(s.page("/queue?name=mail"), "Run now")
+		var all durability.QueueStats
+		for _, queue := range must(s.admin.Queues(ctx))(s) {
+			all.Ready, all.Running, all.Scheduled, all.Dead = all.Ready+queue.Ready, all.Running+queue.Running, all.Scheduled+queue.Scheduled, all.Dead+queue.Dead
+		}
+		return all == durability.QueueStats{Ready: 1, Scheduled: 1, Dead: 1} && strings.Contains(s.page("/queue?name=mail"), "Run now")
 	})
 	return b
 }

@@ -42,7 +42,7 @@ func (h *Host) Publish(ctx context.Context, destination string, publish func() e
 	err = publish()
 	outage, isOutage := errors.AsType[*retry.LaterError](err)
 	switch {
-	case isOutage && time.Since(began) >= RetryInterval:
+	case isOutage && (probing != nil || time.Since(began) >= RetryInterval):
 		if h.quarantine.add(destination, outage.Err, probing != nil) && h.Accepting.Err() == nil {
 			h.Log.Warn("a destination does not confirm messages, which wait in the outbox", "destination", destination, "error", outage.Err)
 		}

@@ -52,6 +52,8 @@ func TestASilentDestinationHoldsOneWorkerUntilItAnswers(t *testing.T) {
 		expect(100, 100)(wave("sick", time.Millisecond, silent))
 		expect(100, 100)(wave("sick", 5*time.Second, silent))
 		expect(1, 100)(wave("sick", 5*time.Second, silent))
+		expect(100, 100)(wave("sick", time.Millisecond, silent))
+		expect(1, 100)(wave("sick", 5*time.Second, silent))
 		expect(100, 0)(wave("well", 2*time.Second, nil))
 		expect(100, 0)(wave("sick", 100*time.Millisecond, nil))
 		assert.Equal(t, 1, strings.Count(log.String(), "destination=sick"))

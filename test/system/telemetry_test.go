@@ -120,7 +120,7 @@ func each[N int64 | float64](points []metricdata.DataPoint[N], add func(attribut
 	}
 }
 
-func TestMetricsCountOutcomesAndNeitherTheyNorTheLogHoldUsersData(t *testing.T) {
+func TestMetricsCountOutcomesAndHoldNoUsersDataAndTheLogOnlyKeys(t *testing.T) {
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = log.Close() })
@@ -171,5 +171,6 @@ func TestMetricsCountOutcomesAndNeitherTheyNorTheLogHoldUsersData(t *testing.T) 
 	require.NoError(t, err)
 	assert.Contains(t, string(logged), "dead letter")
 	assert.NotContains(t, string(logged), "level=ERROR", "refusals are no errors")
-	assert.NotContains(t, exported+string(logged), "private")
+	assert.Contains(t, string(logged), " key=private-key ")
+	assert.NotContains(t, exported+strings.ReplaceAll(string(logged), " key=private-key", ""), "private")
 }

@@ -219,11 +219,14 @@ func TestACompressedCallIsServedWithItsBaggage(t *testing.T) {
 }
 
 func TestARequestsIDBecomesItsCorrelationID(t *testing.T) {
+	other, jobs := testbus.New(t, bus.Options{}), &testbus.Jobs{}
+	other.Register(handlers.Command(jobs.Handle))
+	require.NoError(t, other.Start(t.Context()))
 	correlation := func(ctx context.Context, _ string) (string, error) {
-		envelope, _ := message.EnvelopeFrom(ctx)
-		return envelope.CorrelationID, nil
+		err := other.Execute(ctx, testbus.Job{Name: "next"})
+		return jobs.Await(t, "next").CorrelationID, err
 	}
-	eachStyle(t, correlation, nil, func(t *testing.T, e echo, _ *testbus.Log) {
+	eachStyle(t, correlation, policies{echoService: dedup.Deduplicated(dedup.Optional())}, func(t *testing.T, e echo, _ *testbus.Log) {
 		for _, shape := range shapes {
 			reply, err := e.call(metadata.AppendToOutgoingContext(t.Context(), "x-request-id", "req-1"), shape, "ok")
 			require.NoError(t, err)

@@ -131,8 +131,7 @@ func TestARequestsIDBecomesItsCorrelationIDAndIsLoggedWithItsFailure(t *testing.
 	c.do("POST /later", `{"step":"ok"}`, "X-Request-Id", "req-2")
 	assert.Equal(t, "req-2", testbus.Receive(t, seen).CorrelationID)
 	c.do("POST /later", `{"step":"ok"}`, "X-Request-Id", strings.Repeat("x", 300))
-	envelope := testbus.Receive(t, seen)
-	assert.Equal(t, envelope.ID, envelope.CorrelationID)
+	assert.Len(t, testbus.Receive(t, seen).CorrelationID, 36, "a UUID takes the place of an id that is too long")
 }
 
 type lookUp struct {
