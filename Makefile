@@ -8,7 +8,7 @@ export GOFLAGS += -gcflags=modernc.org/libc/...=-race=false -gcflags=modernc.org
 GOLANGCI_LINT := GOFLAGS="$(GOFLAGS) -race" $(CURDIR)/bin/golangci-lint run --allow-serial-runners --config $(CURDIR)/.golangci.yml
 GENERATORS := bin/buf bin/protoc-gen-go bin/protoc-gen-go-grpc
 
-.PHONY: test lint lint-format lint-vet lint-modules lint-stubs lint-snippets lint-go generate snippets
+.PHONY: prebuild test lint lint-format lint-vet lint-modules lint-stubs lint-snippets lint-go generate snippets
 
 test:
 	scripts/with-servers go test -race $(PKGS)
@@ -40,6 +40,9 @@ bin/snippets: $(wildcard tools/snippets/*.go)
 
 lint-go: bin/golangci-lint
 	$(GOLANGCI_LINT) $(PKGS)
+
+prebuild: bin/golangci-lint bin/apidiff bin/snippets $(GENERATORS)
+	go -C bench build -race ./...
 
 generate: $(GENERATORS)
 	scripts/generate
