@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,6 +18,8 @@ import (
 const (
 	maxGroups   = 20
 	lettersPage = 25
+	// maxLinkedError keeps an address, once escaped, well within the 8 KiB that proxies allow.
+	maxLinkedError = 200
 )
 
 // filter travels in the address, for changes too: a form's body would rewrite an error's line breaks.
@@ -87,7 +90,9 @@ type group struct{ admin.DeadCause }
 
 // Filter selects the group's letters. Cause would do alone, but the rest spares the store most of its reading.
 func (g group) Filter() filter {
-	return filter{Queue: g.Queue, Name: g.Name, Handler: g.Handler, Reason: g.Reason, Cause: g.ID}
+	shared := slices.MaxFunc(strings.Split(g.Pattern, "#"), func(x, y string) int { return len(x) - len(y) })
+	shared = strings.ToValidUTF8(shared[:min(len(shared), maxLinkedError)], "")
+	return filter{Queue: g.Queue, Name: g.Name, Handler: g.Handler, Reason: g.Reason, ErrorContains: shared, Cause: g.ID}
 }
 
 func (c *console) dead(r *http.Request, query url.Values) (view, error) {
