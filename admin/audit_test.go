@@ -42,7 +42,7 @@ func TestTheAuditSaysWhoChangedWhatAndHasAChangeBeforeItEnds(t *testing.T) {
 			assert.WithinDuration(s, time.Now(), change.At, patience)
 		}
 		assert.Equal(s, []string{
-			"on-call erase 0 true tenant \"acme\", caller \"*\"\n",
+			"on-call erase 0 true every caller of tenant \"acme\"\n",
 			"on-call release 1 true key \"k-1\", done, of cards.charge\n",
 			"on-call discard 1 true dead letters: queue mail\n",
 			"on-call replay 1 true dead letters: ids 1\n",

@@ -77,6 +77,8 @@ func obstacleTo(letter DeadLetter, claims []Claim) string {
 	for _, claim := range claims {
 		own := claim.Operation == letter.Handler && claim.Caller == asLabel(letter.Envelope.Caller.ID)
 		switch {
+		case own && (claim.State == dedup.StateDone || claim.State == dedup.StateReplied):
+			return "Its key has succeeded since, so a replay of the same request is dropped as a repeat."
 		case claim.State != dedup.StateFailed && claim.State != dedup.StateUnknown:
 		case own:
 			return fmt.Sprintf("Its key is held by a claim that is %s, so a replay would die again without running. To run it, release the claim first.", claim.State)

@@ -21,6 +21,17 @@ type Erasure struct {
 	DryRun bool
 }
 
+// String says whose data it is, in plain words.
+func (e Erasure) String() string {
+	switch {
+	case e.Caller == "":
+		return fmt.Sprintf("every caller of tenant %q", e.Tenant)
+	case e.Tenant == "":
+		return fmt.Sprintf("caller %q, with no tenant", e.Caller)
+	}
+	return fmt.Sprintf("caller %q of tenant %q", e.Caller, e.Tenant)
+}
+
 // Erased counts what an erasure took, or would take.
 type Erased struct {
 	// Replies counts claims that lost their stored reply or error.
@@ -56,7 +67,7 @@ func (a *Admin) Erase(ctx context.Context, erasure Erasure) (Erased, error) {
 	if erasure.DryRun {
 		_, err = run()
 	} else {
-		_, err = a.audited(ctx, "erase", fmt.Sprintf("tenant %q, caller %q", erasure.Tenant, cmp.Or(erasure.Caller, "*")), run)
+		_, err = a.audited(ctx, "erase", erasure.String(), run)
 	}
 	if err != nil {
 		return e.done, fmt.Errorf("erase: %w", err)
@@ -71,9 +82,11 @@ type eraser struct {
 	done   Erased
 	// sagaUnderWay says that any waiting message may be one that a saga of the owner's needs.
 	sagaUnderWay bool
+	// sagaSteps are handlers whose queued messages stay.
+	sagaSteps []string
 }
 
-// plan follows a message's way, so that one which moves on meanwhile is met again: queues before dead letters, and those before replies.
+// plan reads the dead letters before and after the queues, so that a message which is replayed or dies meanwhile is met.
 func (e *eraser) plan(ctx context.Context) (steps []func(context.Context) error, err error) {
 	messagesIn := func(place inspect.Place, count *int) func(context.Context) error {
 		return func(ctx context.Context) error { return e.eraseMessages(ctx, place, count) }
@@ -89,7 +102,10 @@ func (e *eraser) plan(ctx context.Context) (steps []func(context.Context) error,
 		} else if !errors.Is(err, ErrNoSagas) {
 			return nil, err
 		}
-		steps = append(steps, messagesIn(inspect.Queued, &e.done.Messages), messagesIn(inspect.Dead, &e.done.DeadLetters))
+		if !e.dryRun {
+			steps = append(steps, e.eraseLettersFirst)
+		}
+		steps = append(steps, e.readSagaSteps, messagesIn(inspect.Queued, &e.done.Messages), messagesIn(inspect.Dead, &e.done.DeadLetters))
 	}
 	err = e.needClaims(ctx)
 	replies, able := ability.Find[inspect.ReplyEraser](e.claims)
@@ -106,6 +122,23 @@ func (e *eraser) plan(ctx context.Context) (steps []func(context.Context) error,
 		e.done.Replies, e.done.UnderWay = tally.Erased, e.done.UnderWay+tally.UnderWay
 		return err
 	}), nil
+}
+
+// eraseLettersFirst leaves the counting of what stays to the later steps.
+func (e *eraser) eraseLettersFirst(ctx context.Context) error {
+	defer func(before int) { e.done.UnderWay = before }(e.done.UnderWay)
+	return e.eraseMessages(ctx, inspect.Dead, &e.done.DeadLetters)
+}
+
+// readSagaSteps is for one caller's erasure, whose message may be for an instance that another caller started.
+func (e *eraser) readSagaSteps(ctx context.Context) error {
+	served, err := e.Manifest(ctx)
+	for _, operation := range served.Operations {
+		if operation.Saga != "" && e.owner.Caller != "" {
+			e.sagaSteps = append(e.sagaSteps, operation.Name)
+		}
+	}
+	return err
 }
 
 func (e *eraser) eraseSagas(ctx context.Context) error {
@@ -168,7 +201,7 @@ func (e *eraser) isNeeded(ctx context.Context, place inspect.Place, row inspect.
 	}
 	key, _, linked := sagas.ParseTicket(row.Ticket)
 	if !linked {
-		return false, nil
+		return place == inspect.Queued && slices.Contains(e.sagaSteps, row.Handler), nil
 	}
 	instance, _, err := sagas.StoreOf(e.store).Read(ctx, key)
 	return instance.Status == sagas.Running || instance.Status == sagas.Undoing, err

@@ -16,6 +16,7 @@ import (
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/redis"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/inspect"
 	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/internal/testkit/testenv"
 	"github.com/gulobus/gulo/message"
@@ -126,5 +127,36 @@ func TestAnErasureTakesOnlyItsOwnersMessagesAndLeavesOneThatRuns(t *testing.T) {
 		_, err = must(admin.New(admin.Options{Store: s.store, ClaimStore: plainStore{s.store}}))(s).Erase(ctx, admin.Erasure{Tenant: other.Tenant})
 		assert.ErrorIs(s, err, admin.ErrUnsupported)
 		assert.Equal(s, 1, s.dead())
+	})
+}
+
+// replayingStore replays every dead letter as soon as the queues have been read.
+type replayingStore struct{ durability.Store }
+
+func (s replayingStore) Unwrap() durability.Store { return s.Store }
+
+func (s replayingStore) Inspection() inspect.Store {
+	return replayingInspection{inspect.StoreOf(s.Store), s.Store}
+}
+
+type replayingInspection struct {
+	inspect.Store
+	whole durability.Store
+}
+
+func (i replayingInspection) Rows(ctx context.Context, query inspect.Query, limit int) ([]inspect.Row, error) {
+	rows, err := i.Store.Rows(ctx, query, limit)
+	if err == nil && query.Place == inspect.Queued {
+		_, err = i.whole.ReplayDead(ctx, durability.DeadFilter{}, 100)
+	}
+	return rows, err
+}
+
+func TestALetterThatIsReplayedDuringAnErasureDoesNotEscapeIt(t *testing.T) {
+	onEachStore(t, func(s site) {
+		require.NoError(s, s.admin.Migrate(s.Context()))
+		s.put(s.entry(message.Envelope{Caller: ann}, "no"))
+		must(must(admin.New(admin.Options{Store: replayingStore{s.store}}))(s).Erase(s.Context(), admin.Erasure{Tenant: "acme"}))(s)
+		assert.Empty(s, must(s.store.QueueStats(s.Context()))(s))
 	})
 }

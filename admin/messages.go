@@ -206,16 +206,24 @@ func (a *Admin) queuedRow(ctx context.Context, id int64) (inspect.Row, error) {
 }
 
 // RunMessage makes a delayed or retrying message due now. It still waits for its turn in
-// its group, and for a pause to end. One that is due or running already is no error. It fails with [ErrNotFound].
+// its group, and for a pause to end. One that is due or running already is no error. It fails with [ErrNotFound],
+// and with the code FailedPrecondition for one that has expired, which a worker would only drop.
 func (a *Admin) RunMessage(ctx context.Context, id int64) error {
 	row, err := a.queuedRow(ctx, id)
 	if err != nil {
 		return err
 	}
-	return a.auditedOne(ctx, "run", describeRow(row), func() error {
-		_, err := a.inspection.RunNow(ctx, id)
-		return err
+	if (DeadLetter{Envelope: row.Head()}).Expired() {
+		return message.Errorf(message.FailedPrecondition, "queued message %d has expired, so it would be dropped and not run", id)
+	}
+	_, err = a.audited(ctx, "run", describeRow(row), func() (int, error) {
+		changed, err := a.inspection.RunNow(ctx, id)
+		if !changed {
+			return 0, err
+		}
+		return 1, err
 	})
+	return err
 }
 
 // CancelMessage deletes a queued message for good, and lets its group move on. One that a saga waits for becomes a dead

@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,7 +24,8 @@ type Findings struct {
 	Messages []QueuedMessage
 	// Letters have only the start of their envelopes, with no body.
 	Letters []DeadLetter
-	Sagas   []SagaInstance
+	// Sagas has the instance of a message that is parked, too.
+	Sagas []SagaInstance
 	// More says that some list was cut at the limit.
 	More bool
 }
@@ -36,6 +38,7 @@ func (f Findings) Empty() bool {
 // Search looks for a key, message id, correlation id, ticket, group or saga id, with or without spaces and
 // quotation marks around it, and in lower case too. It then adds what shares a correlation id, a key or a
 // saga with what it found. Each list ends at limit. A handled message is no longer stored, so it is not found.
+// A key that a policy takes from the body finds its message only once that has failed.
 //
 // It reads the start of every stored message, and passes over what the stores do not keep.
 func (a *Admin) Search(ctx context.Context, pasted string, limit int) (Findings, error) {
@@ -46,7 +49,10 @@ func (a *Admin) Search(ctx context.Context, pasted string, limit int) (Findings,
 	if len(terms) == 0 {
 		return Findings{}, message.Errorf(message.InvalidArgument, "search for 1 to %d bytes of text on one line", text.MaxName)
 	}
-	s := &search{Admin: a, limit: min(limit, scanPage), asked: map[string]bool{}, rows: map[inspect.Place][]inspect.Row{}}
+	s := &search{
+		Admin: a, limit: min(limit, scanPage), places: []inspect.Place{inspect.Dead, inspect.Queued},
+		asked: map[string]bool{}, rows: map[inspect.Place][]inspect.Row{},
+	}
 	err := s.run(ctx, terms)
 	if err != nil {
 		return Findings{}, fmt.Errorf("search: %w", err)
@@ -56,8 +62,9 @@ func (a *Admin) Search(ctx context.Context, pasted string, limit int) (Findings,
 
 type search struct {
 	*Admin
-	limit int
-	found Findings
+	limit  int
+	found  Findings
+	places []inspect.Place
 	// rows are the messages so far, and asked the ids and tickets that they were looked up by.
 	rows  map[inspect.Place][]inspect.Row
 	asked map[string]bool
@@ -127,7 +134,7 @@ func (s *search) addRows(ctx context.Context, ids, tickets []string) error {
 	for _, asked := range slices.Concat(ids, tickets) {
 		s.asked[asked] = true
 	}
-	for _, place := range []inspect.Place{inspect.Queued, inspect.Dead} {
+	for _, place := range s.places {
 		query := inspect.Query{Place: place, Holding: each(ids, inspect.Field), HeadOnly: true, Tickets: tickets, EnvelopeBytes: inspect.HeadBytes}
 		rows, err := s.inspection.Rows(ctx, query, scanPage)
 		if err != nil {
@@ -143,9 +150,13 @@ func (s *search) addRows(ctx context.Context, ids, tickets []string) error {
 	return nil
 }
 
+func (s *search) allRows() []inspect.Row {
+	return slices.Concat(s.rows[inspect.Dead], s.rows[inspect.Queued], s.rows[inspect.Parked])
+}
+
 // leads returns the first few values that the messages so far have in a field.
 func (s *search) leads(field func(message.Envelope) string) (leads []string) {
-	for _, row := range slices.Concat(s.rows[inspect.Dead], s.rows[inspect.Queued]) {
+	for _, row := range s.allRows() {
 		leads = withLeads(leads, []string{field(row.Head())})
 	}
 	return leads[:min(len(leads), followedLeads)]
@@ -163,11 +174,15 @@ func withLeads(known, leads []string) []string {
 func (s *search) findSagas(ctx context.Context, ids []string) error {
 	for _, id := range ids {
 		page, err := s.Sagas(ctx, SagaFilter{ID: id}, s.limit+1)
-		if err != nil && !errors.Is(err, ErrNoSagas) {
+		if errors.Is(err, ErrNoSagas) {
+			return nil
+		}
+		if err != nil {
 			return err
 		}
 		s.addSagas(page.Instances...)
 	}
+	s.places = append(s.places, inspect.Parked)
 	return nil
 }
 
@@ -178,8 +193,12 @@ func (s *search) addSagas(instances ...SagaInstance) {
 
 func (s *search) addSagasOfRows(ctx context.Context) error {
 	read := map[sagas.Key]bool{}
-	for _, row := range slices.Concat(s.rows[inspect.Dead], s.rows[inspect.Queued]) {
+	for _, row := range s.allRows() {
 		key, _, linked := sagas.ParseTicket(row.Ticket)
+		if row.Instance != "" {
+			_, err := hex.Decode(key[:], []byte(row.Instance))
+			linked = err == nil
+		}
 		if !linked || read[key] {
 			continue
 		}

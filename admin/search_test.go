@@ -2,6 +2,7 @@ package admin_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -33,5 +35,15 @@ func TestASearchForAnyIDLeadsToAllThatIsRelated(t *testing.T) {
 		assert.True(s, must(s.admin.Search(ctx, "%", 10))(s).Empty())
 		_, err := s.admin.Search(ctx, ` "" `+"\x00", 10)
 		assert.Equal(s, message.InvalidArgument, message.Public(err).Code)
+	})
+}
+
+func TestAKeyFromTheBodyFindsAMessageThatIsBeingRetried(t *testing.T) {
+	onEachStore(t, func(s site) {
+		b := s.start(bus.Options{Retry: []handlers.RetryRule{{Attempts: 5, Delay: time.Hour, MaxDelay: time.Hour}}}, handlers.Command(
+			func(context.Context, chargeCard) error { return errors.New("busy") },
+			handlers.Dedup(dedup.Deduplicated(dedup.KeyFrom(func(c chargeCard) string { return "card-" + c.Card })))))
+		require.NoError(s, b.Send(s.Context(), chargeCard{"7"}))
+		testbus.Eventually(s, "it is found", func() bool { return len(must(s.admin.Search(s.Context(), "card-7", 1))(s).Messages) == 1 })
 	})
 }

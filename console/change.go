@@ -2,11 +2,9 @@ package console
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"time"
 
-	"github.com/gulobus/gulo/admin"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -43,17 +41,20 @@ func renewPatience(r *http.Request) {
 func suspendPatience(r *http.Request) { r.Context().Value(patienceKey{}).(*time.Timer).Stop() }
 
 // counted makes a change after any other click of the same button, and returns the count of them all.
-func (c *console) counted(r *http.Request, change func() (int, error)) (int, error) {
+func (c *console) counted(r *http.Request, change func(done int) (int, error)) (int, error) {
 	suspendPatience(r)
-	return c.recent.do(r.URL.RequestURI(), func() (int, error) {
+	return c.recent.do(r.URL.RequestURI(), func(done int) (int, error) {
 		renewPatience(r)
-		return change()
+		return change(done)
 	})
 }
 
-// once makes and logs a change to one thing. A second click finds that gone, and is answered as the first was.
+// once makes and logs a change to one thing. A second click does nothing, and is answered as the first was.
 func (c *console) once(r *http.Request, change func() error, what string, attrs ...any) error {
-	n, err := c.counted(r, func() (int, error) {
+	_, err := c.counted(r, func(done int) (int, error) {
+		if done > 0 {
+			return 0, nil
+		}
 		err := change()
 		if err != nil {
 			return 0, err
@@ -61,14 +62,7 @@ func (c *console) once(r *http.Request, change func() error, what string, attrs 
 		c.logChange(r, what, attrs...)
 		return 1, nil
 	})
-	if n > 0 && isMoot(err) {
-		return nil
-	}
 	return err
-}
-
-func isMoot(err error) bool {
-	return errors.Is(err, admin.ErrNotFound) || errors.Is(err, admin.ErrClaimChanged)
 }
 
 func (c *console) logChange(r *http.Request, what string, attrs ...any) {

@@ -175,7 +175,7 @@ func (c *console) deadRoute(verb, done string, apply func(context.Context, durab
 			if f.IDs == nil && f.BeforeID == 0 {
 				return "", message.Errorf(message.InvalidArgument, "the request does not say which dead letters to %s", verb)
 			}
-			n, err := c.counted(r, func() (int, error) {
+			n, err := c.counted(r, func(int) (int, error) {
 				n, err := apply(r.Context(), durability.DeadFilter(f), func(int) { renewPatience(r) })
 				if n > 0 {
 					c.logChange(r, done+" dead letters", "count", n, "queue", f.Queue, "reason", f.Reason, "ids", f.IDs)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/gulobus/gulo/admin"
@@ -21,8 +20,9 @@ type erasePage struct {
 	Found *admin.Erased
 }
 
+// erasureIn trims nothing, since a blank caller must not become every caller.
 func erasureIn(query url.Values) admin.Erasure {
-	return admin.Erasure{Tenant: strings.TrimSpace(query.Get("tenant")), Caller: strings.TrimSpace(query.Get("caller"))}
+	return admin.Erasure{Tenant: query.Get("tenant"), Caller: query.Get("caller")}
 }
 
 func totalOf(erased admin.Erased) int {
@@ -62,7 +62,7 @@ func (c *console) askToErase(r *http.Request, query url.Values) (view, error) {
 
 func (c *console) erase(r *http.Request, query url.Values) (string, error) {
 	erasure := erasureIn(query)
-	n, err := c.counted(r, func() (int, error) {
+	n, err := c.counted(r, func(int) (int, error) {
 		erased, err := c.runErasure(r, erasure)
 		if totalOf(erased) > 0 {
 			c.logChange(r, "erased data", "tenant", erasure.Tenant, "caller", erasure.Caller, "count", totalOf(erased))

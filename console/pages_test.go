@@ -134,6 +134,19 @@ func TestEachChangeIsMadeOnceSaysSoToBothClicksAndNamesItsOperator(t *testing.T)
 	assert.NotEqual(t, admin.SagaRunning, must(s.admin.Sagas(t.Context(), admin.SagaFilter{}, 1))(t).Instances[0].Status)
 }
 
+func TestASecondClickOnRunNowSpendsNoSecondAttempt(t *testing.T) {
+	s := newSite(t, anyone)
+	s.inTrouble("x-1")
+	action := s.link(s.page(s.link(s.page("/queue?name=mail"), "run?")), "run?")
+	s.ask(http.MethodPost, action, http.StatusSeeOther)
+	retries := func() []admin.ScheduledMessage { return must(s.admin.ScheduledMessages(t.Context(), 1))(t) }
+	testbus.Eventually(t, "it fails again", func() bool { return len(retries()) == 1 })
+	s.ask(http.MethodPost, action, http.StatusSeeOther)
+	require.Len(t, retries(), 1)
+	assert.Equal(t, 2, retries()[0].Failure.Attempts)
+	assert.Contains(t, s.page("/erase?tenant=x-1&caller=+"), "nothing to erase")
+}
+
 func TestTheGroupWithNoErrorIsDiscardedAlone(t *testing.T) {
 	s := newSite(t, anyone)
 	for i := range 2 {

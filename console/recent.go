@@ -25,13 +25,13 @@ type tally struct {
 	endedAt time.Time
 }
 
-// do runs change after any other of the same link, and returns the count of them all.
-func (r *recentChanges) do(link string, change func() (int, error)) (int, error) {
+// do runs change after any other of the same link, and returns the count of them all. change is given the count so far.
+func (r *recentChanges) do(link string, change func(done int) (int, error)) (int, error) {
 	t := r.join(link)
 	defer r.leave(t)
 	t.turn.Lock()
 	defer t.turn.Unlock()
-	n, err := change()
+	n, err := change(t.done)
 	t.done += n
 	return t.done, err
 }
@@ -54,5 +54,7 @@ func (r *recentChanges) leave(t *tally) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t.clicks--
-	t.endedAt = time.Now()
+	if t.endedAt.IsZero() { // later clicks must not keep the window open
+		t.endedAt = time.Now()
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gulobus/gulo/admin"
+	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
 	"github.com/gulobus/gulo/internal/inspect"
@@ -40,17 +41,21 @@ func TestAnErasureEmptiesEndedInstancesAndSparesWhatARunningOneNeeds(t *testing.
 		as("bob", changed{"unstarted", "secret"})
 		as("cy", begun{"cy's", "1"})
 		as("bob", changed{"cy's", "wait"})
+		w.do(func(ctx context.Context) error {
+			return w.bus.Publish(message.WithCaller(ctx, message.Caller{ID: "bob"}), changed{"cy's", "later"}, bus.Delay(time.Minute))
+		})
+		assert.Equal(w, "unstarted", must(w.admin.Search(w.Context(), w.detail("unstarted").Parked[0].MessageID, 10))(w).Sagas[0].ID)
 
 		assert.Equal(w, admin.Erased{Sagas: 1, UnderWay: 2}, erase("ann", true))
 		assert.NotEmpty(w, w.load("ended").State.Log)
 		assert.Equal(w, admin.Erased{Sagas: 1, UnderWay: 2}, erase("ann", false))
-		assert.Equal(w, admin.Erased{Messages: 1, UnderWay: 1}, erase("bob", false))
+		assert.Equal(w, admin.Erased{Messages: 1, UnderWay: 2}, erase("bob", false))
 		assert.Equal(w, []any{true, 0, 0}, []any{w.detail("ended").Erased, len(w.detail("ended").State), len(w.history("ended"))})
 		assert.Empty(w, w.detail("unstarted").Parked)
 		assert.NotEmpty(w, w.load("another's").State.Log)
 		w.bus.Advance(time.Hour)
 		assert.Equal(w, []string{"start wait", "timer"}, w.load("running").State.Log)
-		assert.Equal(w, []string{"start 1", "on wait", "timer"}, w.load("cy's").State.Log)
+		assert.Equal(w, []string{"start 1", "on wait", "on later", "timer"}, w.load("cy's").State.Log)
 
 		as("ann", begun{"ended", "again"})
 		as("ann", changed{"ended", "too late"})

@@ -20,7 +20,7 @@ func (c eraseCommand) Run(ctx context.Context, a *admin.Admin, term *terminal) e
 		if err == nil {
 			err = term.confirm(ctx, func(p *page) {
 				describeErased(p, "Would erase", found)
-				p.line("Erase these for good? The waiting messages will never be handled.")
+				p.line("Erase these for good, for %s? The waiting messages will never be handled.", admin.Erasure{Tenant: string(c.Tenant), Caller: string(c.Caller)})
 			})
 		}
 		if err != nil {

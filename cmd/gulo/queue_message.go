@@ -58,7 +58,7 @@ func (c queueRun) Run(ctx context.Context, a *admin.Admin, term *terminal) error
 	if err != nil {
 		return err
 	}
-	return term.print(map[string]positive{"due": c.ID}, func(p *page) { p.line("Message %d is due.", c.ID) })
+	return term.print(map[string]positive{"due": c.ID}, func(p *page) { p.line("Message %d is due, unless it is running already.", c.ID) })
 }
 
 type queueCancel struct{ queueMessage }
@@ -68,5 +68,7 @@ func (c queueCancel) Run(ctx context.Context, a *admin.Admin, term *terminal) er
 	if err != nil {
 		return err
 	}
-	return term.print(map[string]positive{"canceled": c.ID}, func(p *page) { p.line("Canceled message %d.", c.ID) })
+	return term.print(map[string]positive{"canceled": c.ID}, func(p *page) {
+		p.line("Canceled message %d. If a saga waited for it, that is now stuck: see gulo sagas --stuck.", c.ID)
+	})
 }

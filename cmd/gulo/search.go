@@ -25,7 +25,8 @@ func (c searchCommand) Run(ctx context.Context, a *admin.Admin, term *terminal) 
 		return err
 	}
 	if found.Empty() {
-		return fmt.Errorf("that key or id was %w: a message is no longer stored once it is handled, nor a key once its window has ended", admin.ErrNotFound)
+		return fmt.Errorf("that key or id was %w: a message is no longer stored once it is handled, nor a key once its window has ended, "+
+			"and a key in the body of a message that has not run yet is not searched", admin.ErrNotFound)
 	}
 	if found.More {
 		defer term.note("There are more: raise --limit.")

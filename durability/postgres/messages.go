@@ -33,9 +33,9 @@ var inState = map[inspect.State]string{
 
 // places gives each table of messages, its id, and its columns from the time onward.
 var places = [...]struct{ table, id, rest string }{
-	inspect.Queued: {"envelopes", "sequence", `visible_at, reason, coalesce(error, ''), attempts, ` + stateOfEnvelope + `, coalesce(token, 0)`},
-	inspect.Dead:   {"dead_letters", "id", `died_at, reason, error, attempts, '', 0::int8`},
-	inspect.Parked: {"saga_parked", "sequence", `expires_at, NULL, '', 0, '', 0::int8`},
+	inspect.Queued: {"envelopes", "sequence", `visible_at, reason, coalesce(error, ''), attempts, ` + stateOfEnvelope + `, coalesce(token, 0), ''`},
+	inspect.Dead:   {"dead_letters", "id", `died_at, reason, error, attempts, '', 0::int8, ''`},
+	inspect.Parked: {"saga_parked", "sequence", `expires_at, NULL, '', 0, '', 0::int8, replace(key::text, '-', '')`},
 }
 
 func (s inspection) Rows(ctx context.Context, query inspect.Query, limit int) ([]inspect.Row, error) {
@@ -80,7 +80,7 @@ func scanRow(rows pgx.Rows, r *inspect.Row) error {
 		reason  *string
 		failure durability.Failure
 	)
-	err := scanEntry(rows, &r.Entry, &r.ID, &r.Size, &r.At, &reason, &failure.Error, &failure.Attempts, (*string)(&r.State), &r.Token)
+	err := scanEntry(rows, &r.Entry, &r.ID, &r.Size, &r.At, &reason, &failure.Error, &failure.Attempts, (*string)(&r.State), &r.Token, &r.Instance)
 	if reason != nil {
 		failure.Reason, r.Failure = *reason, &failure
 	}

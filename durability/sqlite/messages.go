@@ -31,9 +31,9 @@ var inState = map[inspect.State]struct{ index, condition string }{
 
 // places gives each table of messages, its id, and its columns from the time onward.
 var places = [...]struct{ table, id, rest string }{
-	inspect.Queued: {"gulo_envelopes", "sequence", `due_at, reason, coalesce(error, ''), attempts, ` + stateOfEnvelope + `, coalesce(token, 0)`},
-	inspect.Dead:   {"gulo_dead_letters", "id", `died_at, reason, error, attempts, '', 0`},
-	inspect.Parked: {"gulo_saga_parked", "sequence", `expires_at, NULL, '', 0, '', 0`},
+	inspect.Queued: {"gulo_envelopes", "sequence", `due_at, reason, coalesce(error, ''), attempts, ` + stateOfEnvelope + `, coalesce(token, 0), ''`},
+	inspect.Dead:   {"gulo_dead_letters", "id", `died_at, reason, error, attempts, '', 0, ''`},
+	inspect.Parked: {"gulo_saga_parked", "sequence", `expires_at, NULL, '', 0, '', 0, key`},
 }
 
 func (s inspection) Rows(ctx context.Context, query inspect.Query, limit int) ([]inspect.Row, error) {
@@ -75,7 +75,7 @@ func scanRow(rows *sql.Rows, r *inspect.Row) error {
 		reason  sql.NullString
 		failure durability.Failure
 	)
-	err := scanEntry(rows, &r.Entry, &r.ID, &r.Size, &at, &reason, &failure.Error, &failure.Attempts, &r.State, &r.Token)
+	err := scanEntry(rows, &r.Entry, &r.ID, &r.Size, &at, &reason, &failure.Error, &failure.Attempts, &r.State, &r.Token, &r.Instance)
 	r.At = time.UnixMicro(at)
 	if reason.Valid {
 		failure.Reason, r.Failure = reason.String, &failure

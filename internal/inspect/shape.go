@@ -1,6 +1,9 @@
 package inspect
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Shape returns an error's text with # for each word that looks like an id, a
 // number or an address. It keeps a status code, which tells causes apart.
@@ -61,10 +64,12 @@ func varies(word string) bool {
 	return len(word) >= 8 && strings.Trim(word, "abcdef-") == ""
 }
 
+var beforeStatus = []string{"status", "statuscode", "code", "http", "smtp", "error", "returned", "responded", "response", "answered", "got", "with"}
+
 func isStatus(previous, word string) bool {
 	switch len(word) {
 	case 3:
-		return strings.EqualFold(previous, "status") || strings.EqualFold(previous, "code") || strings.EqualFold(previous, "http")
+		return slices.Contains(beforeStatus, strings.ToLower(previous))
 	case 5:
 		return previous == "SQLSTATE"
 	}

@@ -99,6 +99,8 @@ type Row struct {
 	// State and Token are set for a queued message.
 	State State
 	Token int64
+	// Instance is set for a parked one, to its saga's key in hexadecimal.
+	Instance string
 }
 
 // Group is a group whose later messages wait for its first.
@@ -112,7 +114,7 @@ type Records interface {
 	// Ready wraps durability.ErrNeedsMigration on a schema that is too old. No other method works then.
 	Ready(ctx context.Context) error
 
-	// NoteKeys keeps the keys of messages that are about to die, and whose envelopes lack them.
+	// NoteKeys keeps the keys of messages that have failed, and whose envelopes lack them.
 	NoteKeys(ctx context.Context, notes []KeyNote) error
 	// History returns what NoteKeys and replays have left of one handler's message, newest first.
 	History(ctx context.Context, messageID, handler string, limit int) ([]Past, error)

@@ -13,10 +13,11 @@ import (
 
 // All in this file is for operators to read, so what the store does not take is dropped.
 
-// noteKey keeps the key of a message that is about to die, if its policy found one that its envelope lacks.
+// noteKey keeps the key of a message that fails for the first time or dies, if its policy found one that its envelope lacks.
 func (d *delivery) noteKey(decided decision) {
 	set := d.worker.queue.set
-	if decided.kind != port.Dead || set.records == nil {
+	firstFailure := decided.kind == port.Retried && d.Attempts == 0 && decided.attempts > 0
+	if (decided.kind != port.Dead && !firstFailure) || set.records == nil {
 		return
 	}
 	if key := d.trail.Subject().Key; key != d.envelope.Key {
