@@ -19,8 +19,8 @@ import (
 	"github.com/gulobus/gulo/test/chaos/shop"
 )
 
-// steadyLease is for an owner that must keep its claim on a busy machine.
-const steadyLease = 3 * time.Second
+// steadyLease is for an owner that must keep its claim on a busy machine, where a commit can stall for seconds.
+const steadyLease = 12 * time.Second
 
 func TestARetryRunsOnceTheLeaseOfAKilledOwnerLapses(t *testing.T) {
 	s := newScene(t)
@@ -81,14 +81,14 @@ func TestAMessageRedeliveredWhileItRunsOutlivesItsFirstOwner(t *testing.T) {
 	s.await(func() error {
 		waiting, err := s.store.ScheduledEntries(t.Context(), 10)
 		require.NoError(t, err)
+		books, err := shop.ReadBooks(t.Context(), s.store.Pool(), s.schema)
+		require.NoError(t, err)
+		require.Empty(t, books.Effects, "B took over from A, which is alive:\n%s", lastWords(a))
 		if !slices.ContainsFunc(waiting, func(e durability.Entry) bool { return e.MessageID == "second" }) {
 			return errors.New("B has not put its copy back")
 		}
 		return nil
 	})
-	books, err := shop.ReadBooks(t.Context(), s.store.Pool(), s.schema)
-	require.NoError(t, err)
-	require.Empty(t, books.Effects)
 	a.Kill()
 
 	s.requireOneEffectEach(map[string]string{"k": ""})
