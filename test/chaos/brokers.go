@@ -87,9 +87,19 @@ func (b *brokers) checkNoLag(ctx context.Context) error {
 	case produced == 0:
 		return errors.New("no record has reached Kafka")
 	case committed != produced:
-		return fmt.Errorf("the Kafka group has committed %d of %d records", committed, produced)
+		return fmt.Errorf("the Kafka group has committed %d of %d records, and is %s", committed, produced, describeGroup(ctx, client))
 	}
 	return nil
+}
+
+func describeGroup(ctx context.Context, client *kgo.Client) string {
+	request := kmsg.NewPtrDescribeGroupsRequest()
+	request.Groups = []string{shop.KafkaGroup}
+	response, err := request.RequestWith(ctx, client)
+	if err != nil || len(response.Groups) == 0 {
+		return fmt.Sprint("not described: ", err)
+	}
+	return fmt.Sprintf("%s, with %d members", response.Groups[0].State, len(response.Groups[0].Members))
 }
 
 // committedRecords adds up the group's offsets.

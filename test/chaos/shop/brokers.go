@@ -71,7 +71,10 @@ func (s *shop) attachKafka() {
 	}
 	gulokafka.New(s.bus, gulokafka.Options{
 		Brokers: []string{s.KafkaAddr}, Timeout: BrokerSession,
-		ClientOptions: []kgo.Opt{kgo.Dialer(dial), kgo.SessionTimeout(BrokerSession), kgo.HeartbeatInterval(BrokerSession / 8)},
+		ClientOptions: []kgo.Opt{
+			kgo.Dialer(dial), kgo.SessionTimeout(BrokerSession), kgo.HeartbeatInterval(BrokerSession / 8),
+			kgo.RebalanceTimeout(2 * BrokerSession), // by default a round may wait a minute for a member that a fault has taken
+		},
 	}, endpoints...)
 }
 
