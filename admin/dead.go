@@ -30,8 +30,10 @@ type DeadLetter struct {
 }
 
 // Expired reports whether the letter's ExpiresAt has passed, after which it is not replayed.
-func (l DeadLetter) Expired() bool {
-	return !l.Envelope.ExpiresAt.IsZero() && time.Now().After(l.Envelope.ExpiresAt)
+func (l DeadLetter) Expired() bool { return hasExpired(l.Envelope) }
+
+func hasExpired(envelope message.Envelope) bool {
+	return !envelope.ExpiresAt.IsZero() && time.Now().After(envelope.ExpiresAt)
 }
 
 // DeadPage is one page of dead letters, newest first.

@@ -66,13 +66,15 @@ func (a *Admin) replayUnexpired(ctx context.Context, ids []int64) (int, error) {
 	expired := map[int64]bool{}
 	query := inspect.Query{Place: inspect.Dead, Filter: durability.DeadFilter{IDs: ids}, Holding: [][]byte{inspect.ExpiryTag}, EnvelopeBytes: 16 << 10}
 	for page, err := range a.pages(ctx, query) {
-		for i := 0; i < len(page) && err == nil; i++ {
-			letter := DeadLetter{}
-			letter.Envelope, err = a.envelopeOf(ctx, inspect.Dead, page[i])
-			expired[page[i].ID] = letter.Expired()
-		}
 		if err != nil {
 			return 0, err
+		}
+		for _, row := range page {
+			envelope, err := a.envelopeOf(ctx, inspect.Dead, row)
+			if err != nil {
+				return 0, err
+			}
+			expired[row.ID] = hasExpired(envelope)
 		}
 	}
 	ids = slices.DeleteFunc(ids, func(id int64) bool { return expired[id] })

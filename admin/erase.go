@@ -105,7 +105,10 @@ func (e *eraser) plan(ctx context.Context) (steps []func(context.Context) error,
 		if !e.dryRun {
 			steps = append(steps, e.eraseLettersFirst)
 		}
-		steps = append(steps, e.readSagaSteps, messagesIn(inspect.Queued, &e.done.Messages), messagesIn(inspect.Dead, &e.done.DeadLetters))
+		if e.owner.Caller != "" {
+			steps = append(steps, e.readSagaSteps)
+		}
+		steps = append(steps, messagesIn(inspect.Queued, &e.done.Messages), messagesIn(inspect.Dead, &e.done.DeadLetters))
 	}
 	err = e.needClaims(ctx)
 	replies, able := ability.Find[inspect.ReplyEraser](e.claims)
@@ -134,7 +137,7 @@ func (e *eraser) eraseLettersFirst(ctx context.Context) error {
 func (e *eraser) readSagaSteps(ctx context.Context) error {
 	served, err := e.Manifest(ctx)
 	for _, operation := range served.Operations {
-		if operation.Saga != "" && e.owner.Caller != "" {
+		if operation.Saga != "" {
 			e.sagaSteps = append(e.sagaSteps, operation.Name)
 		}
 	}

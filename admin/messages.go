@@ -213,7 +213,7 @@ func (a *Admin) RunMessage(ctx context.Context, id int64) error {
 	if err != nil {
 		return err
 	}
-	if (DeadLetter{Envelope: row.Head()}).Expired() {
+	if hasExpired(row.Head()) {
 		return message.Errorf(message.FailedPrecondition, "queued message %d has expired, so it would be dropped and not run", id)
 	}
 	_, err = a.audited(ctx, "run", describeRow(row), func() (int, error) {
