@@ -238,6 +238,40 @@ func TestABatchThatIsFillingObeysAPause(t *testing.T) {
 	})
 }
 
+func TestTheRoomForBatchesHoldsNoOtherMessageBack(t *testing.T) {
+	onEachStore(t, func(t *testing.T, db *database) {
+		batch := handlers.Batch(ignoreAll, 10, time.Hour)
+		sender := db.instanceWith(defaultQueue(bus.QueueOptions{SendOnly: true}), batch, handlers.Command(ignore[charge]))
+		for card := range 5 {
+			require.NoError(t, sender.Send(t.Context(), charge{strconv.Itoa(card)}))
+		}
+		held := newGate(t)
+		db.instanceWith(defaultQueue(bus.QueueOptions{Concurrency: 1}), batch, handlers.Command(func(context.Context, charge) error {
+			held.pass()
+			return nil
+		}))
+		receive(t, held.entered)
+
+		var others journal[charge]
+		db.instance(batch, handlers.Command(others.handle))
+
+		assert.Len(t, others.await(t, 4), 4)
+		held.open()
+	})
+}
+
+func TestABatchFillsOnAQueueThatItSharesWithOneSlot(t *testing.T) {
+	onEachStore(t, func(t *testing.T, db *database) {
+		var batches journal[[]job]
+		b := db.instanceWith(defaultQueue(bus.QueueOptions{Concurrency: 1}), handlers.Batch(batches.handle, 5, time.Hour), handlers.Command(ignore[charge]))
+		for n := range 5 {
+			require.NoError(t, errors.Join(b.Send(t.Context(), job{strconv.Itoa(n)}), b.Send(t.Context(), charge{})))
+		}
+
+		assert.Len(t, batches.await(t, 1)[0], 5)
+	})
+}
+
 func TestBadBatchesAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	store := newSQLite(t).open()

@@ -38,6 +38,8 @@ type delivery struct {
 	trail ambient.Trail
 	// started says that its handler or relay may have been called.
 	started bool
+	// batched says that its handler takes it in a batch, which has one slot for all.
+	batched bool
 	// trial says that it was fetched to learn whether an open breaker can close.
 	trial bool
 
@@ -166,7 +168,7 @@ func (d *delivery) runHandler(ctx context.Context, to *Recipient) decision {
 	}
 	d.run.MessageID, d.run.Sequence, d.run.Timeout = d.MessageID, d.Sequence, to.Queue.Options.HandlerTimeout
 	d.run.Ticket, d.run.Group = d.Ticket, d.Group
-	if to.takesBatches() {
+	if d.batched {
 		d.run.Batching = d.batching(to)
 	}
 	if d.worker.leases != nil {

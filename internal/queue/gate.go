@@ -27,6 +27,8 @@ type gate struct {
 	// What is in hand. Deliveries lower these, and signal freed.
 	running, unsettled, bytes atomic.Int64
 	freed                     chan struct{}
+	// unbatched counts those among running that need a slot each.
+	unbatched atomic.Int64
 
 	throttle throttle
 	// reopened ends any wait at the closed gate, and settled one for a slot.
@@ -120,6 +122,10 @@ func (g *gate) room() (messages, bytes int) {
 	options := g.queue.Options
 	most := options.Concurrency + g.queue.batchRoom
 	messages = min(most-int(g.running.Load()), unsettledPerSlot*most-int(g.unsettled.Load()))
+	// Others must not fill the room for batches, where they would wait for a slot while another instance is idle.
+	if slots := options.Concurrency - int(g.unbatched.Load()); g.queue.takesUnbatched || slots <= 0 {
+		messages = min(messages, slots)
+	}
 	return messages, options.MaxBytes - int(g.bytes.Load())
 }
 

@@ -54,8 +54,10 @@ type Queue struct {
 	slots chan struct{}
 	// batchRoom is how many messages beyond that limit may be in hand, to fill batches.
 	batchRoom int
-	hurry     hurry
-	breaker   *breaker
+	// takesUnbatched says that any fetch may bring messages that need a slot each.
+	takesUnbatched bool
+	hurry          hurry
+	breaker        *breaker
 }
 
 func newQueue(s *Set, name string, options Options) *Queue {

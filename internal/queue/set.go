@@ -109,6 +109,8 @@ func (s *Set) AddRecipient(recipient *Recipient) {
 	s.recipients[recipient.Operation] = recipient
 	if recipient.takesBatches() {
 		recipient.Queue.makeRoomForBatches(recipient.Handler.Batch.Size)
+	} else if !recipient.IsHook { // whose messages are too rare to slow every fetch for
+		recipient.Queue.takesUnbatched = true
 	}
 }
 

@@ -149,6 +149,10 @@ func (w *worker) start(d *delivery, asked time.Time) {
 	config := w.queue.set.config
 	config.InHand.Begin()
 	w.gate.running.Add(1)
+	d.batched = w.queue.set.recipients[d.Handler].takesBatches()
+	if !d.batched {
+		w.gate.unbatched.Add(1)
+	}
 	w.gate.unsettled.Add(1)
 	w.gate.bytes.Add(int64(len(d.Envelope)))
 	d.ctx, d.cancel = context.WithCancelCause(config.Patience)
@@ -178,6 +182,9 @@ func (w *worker) deliver(d *delivery) {
 		if d.trial {
 			w.queue.breaker.endTrial(nil)
 		}
+		if !d.batched {
+			w.gate.unbatched.Add(-1)
+		}
 		w.gate.free(&w.gate.running)
 		d.settle(decided)
 		w.gate.ended(d, decided)
@@ -186,7 +193,7 @@ func (w *worker) deliver(d *delivery) {
 	if d.suspect == runningSuspect {
 		d.otherSuspects.Wait() // a crash must not find them leased
 	}
-	if slots := w.queue.slots; slots != nil && d.suspect != waitingSuspect && !w.queue.set.recipients[d.Handler].takesBatches() {
+	if slots := w.queue.slots; slots != nil && d.suspect != waitingSuspect && !d.batched {
 		slots <- struct{}{}
 		defer func() { <-slots }()
 	}
