@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/gulobus/gulo/internal/testkit/servers"
 	"github.com/gulobus/gulo/internal/testkit/testbus"
 )
 
@@ -42,7 +43,7 @@ func New(t testing.TB, partitions int32) *Topic {
 // Fake starts franz-go's imitation of a cluster of three brokers, on loopback ports.
 func Fake(t testing.TB, options ...kfake.Opt) *kfake.Cluster {
 	t.Helper()
-	cluster, err := kfake.NewCluster(options...)
+	cluster, err := kfake.NewCluster(append(options, kfake.ListenFn(servers.ListenLingering))...)
 	require.NoError(t, err)
 	t.Cleanup(cluster.Close)
 	return cluster

@@ -73,7 +73,7 @@ func (s *shop) attachKafka() {
 		Brokers: []string{s.KafkaAddr}, Timeout: BrokerSession,
 		ClientOptions: []kgo.Opt{
 			kgo.Dialer(dial), kgo.SessionTimeout(BrokerSession), kgo.HeartbeatInterval(BrokerSession / 8),
-			kgo.RebalanceTimeout(2 * BrokerSession), // by default a round may wait a minute for a member that a fault has taken
+			kgo.RebalanceTimeout(2 * BrokerSession), // kfake can miscount who has joined, and then waits this out
 		},
 	}, endpoints...)
 }
@@ -99,7 +99,7 @@ func serveKafka(ctx context.Context, port string) error {
 		return err
 	}
 	cluster, err := kfake.NewCluster(
-		kfake.Ports(number), kfake.DataDir("topics"), kfake.SyncWrites(),
+		kfake.Ports(number), kfake.ListenFn(servers.ListenLingering), kfake.DataDir("topics"), kfake.SyncWrites(),
 		kfake.SeedTopics(KafkaPartitions, KafkaTopic), kfake.GroupMinSessionTimeout(BrokerSession),
 	)
 	if err != nil {
