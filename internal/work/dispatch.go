@@ -127,9 +127,9 @@ func (r *run) execute(ctx context.Context) (err error) {
 	}
 	r.Context, r.result.Stage = ctx, Running
 	if limit := r.timeLimit(); limit > 0 {
-		var cancel context.CancelFunc
-		r.Context, cancel = context.WithTimeout(ctx, limit)
-		defer cancel()
+		limited := &timeLimited{parent: ctx, deadline: time.Now().Add(limit)}
+		defer limited.release()
+		r.Context = limited
 		defer time.AfterFunc(limit+min(max(limit, time.Second), 10*time.Second), r.reportOverdue).Stop()
 	}
 
