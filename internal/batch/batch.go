@@ -22,9 +22,12 @@ const (
 	patience = 10 * time.Millisecond
 
 	// With no write under way, a batch still waits for one in crowdShare of a crowd, which
-	// adds that part to their mean latency, and no longer than crowdPatience.
-	crowdShare    = 6
+	// adds that part to their mean latency. It waits no longer than crowdPatience, or
+	// than two writes take: where those are slow, the store is busy and gains most by fewer.
+	crowdShare    = 4
 	crowdPatience = 2 * time.Millisecond
+	// Fewer calls than smallestCrowd do not wait for each other.
+	smallestCrowd = 12
 	// After a wait that nobody joined, so many requests go at once.
 	hastyRequests = 100
 )
@@ -61,6 +64,8 @@ type Batcher[Request, Result any] struct {
 	lanes, writing int
 	// callers is how many requests were in hand when the last write ended.
 	callers int
+	// writeTime is a moving mean of how long writes take.
+	writeTime time.Duration
 	// hasty counts down the requests that wait for no crowd.
 	hasty int
 	// spare holds the slices of finished writes, since a request can be large.
@@ -81,8 +86,9 @@ type group[Request, Result any] struct {
 	bytes    int
 	opened   time.Time
 	stage    stage
-	// wanted is how many requests it waits for, even with every lane free.
-	wanted int
+	// wanted is how many requests it waits for even with every lane free, and crowdWait for how long.
+	wanted    int
+	crowdWait time.Duration
 	// left holds the stage at which each caller who gave up did so, by position.
 	left map[int]stage
 
@@ -141,9 +147,12 @@ func (b *Batcher[Request, Result]) Do(ctx context.Context, request Request) (res
 // join returns no group, and takes a lane for the caller, if nothing else is going on.
 func (b *Batcher[Request, Result]) join(request Request) (g *group[Request, Result], position int) {
 	b.waiting.Add(1) // first, since a crowd can gather at the lock
-	wanted := 0
+	var crowd, wanted int
 	if b.config.Crowd != nil {
-		wanted = b.config.Crowd() / crowdShare
+		crowd = b.config.Crowd()
+	}
+	if crowd >= smallestCrowd {
+		wanted = crowd / crowdShare
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -180,7 +189,8 @@ func (b *Batcher[Request, Result]) open(wanted int) *group[Request, Result] {
 	}
 	firstLook := patience
 	if wanted > 1 {
-		firstLook = crowdPatience
+		g.crowdWait = min(max(crowdPatience, 2*b.writeTime), patience)
+		firstLook = g.crowdWait
 	}
 	g.timer = time.AfterFunc(min(firstLook, b.config.Timeout), func() {
 		b.mu.Lock()

@@ -17,7 +17,7 @@ func (s *store) batcherAmong(crowd int) *batch.Batcher[int, int] {
 func TestRequestsThatComeOneByOneFromACrowdShareAWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &store{takes: always(0)}
-		b := s.batcherAmong(18)
+		b := s.batcherAmong(12)
 		first := ask(t, b, 1, time.Hour)
 		ask(t, b, 2, time.Hour)
 		assert.False(t, b.Idle())
@@ -38,6 +38,18 @@ func TestACrowdThatSendsNothingDelaysOneRequestBriefly(t *testing.T) {
 			assert.Equal(t, outcome{-2, nil, 0}, <-ask(t, b, 2, time.Hour))
 		}
 	})
+}
+
+func TestARequestWaitsLongerForItsCrowdWhereWritesAreSlow(t *testing.T) {
+	for takes, waits := range map[time.Duration]time.Duration{3 * time.Millisecond: 6 * time.Millisecond, 50 * time.Millisecond: 10 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			b := (&store{takes: always(takes)}).batcherAmong(1000)
+			for range 101 { // all but the first go at once
+				<-ask(t, b, 1, time.Hour)
+			}
+			assert.InDelta(t, waits+takes, (<-ask(t, b, 2, time.Hour)).took, float64(time.Microsecond))
+		})
+	}
 }
 
 func TestAFewCallersDoNotWaitForEachOther(t *testing.T) {

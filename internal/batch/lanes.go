@@ -18,7 +18,7 @@ func (b *Batcher[Request, Result]) take() (g *group[Request, Result], requests [
 	if b.lanes > 0 && len(b.queue) == 1 && len(g.requests) < share && time.Since(g.opened) < patience {
 		return nil, nil
 	}
-	if len(b.queue) == 1 && len(g.requests) < g.wanted && time.Since(g.opened) < crowdPatience {
+	if len(b.queue) == 1 && len(g.requests) < g.wanted && time.Since(g.opened) < g.crowdWait {
 		return nil, nil
 	}
 	if len(g.requests) == 1 && g.wanted > 1 {
@@ -58,13 +58,14 @@ func (b *Batcher[Request, Result]) startLane() {
 
 func (b *Batcher[Request, Result]) drain(g *group[Request, Result], requests []Request) {
 	for g != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), b.config.Timeout)
+		began := time.Now()
+		ctx, cancel := context.WithDeadline(context.Background(), began.Add(b.config.Timeout))
 		results, err := b.write(ctx, requests)
 		cancel()
 		b.answer(g, results, err)
 
 		b.mu.Lock()
-		b.lanes--
+		b.freeLane(began)
 		b.writing -= len(requests)
 		if len(b.spare) <= b.config.Lanes {
 			b.spare = append(b.spare, g.requests[:0])
@@ -72,6 +73,11 @@ func (b *Batcher[Request, Result]) drain(g *group[Request, Result], requests []R
 		g, requests = b.take()
 		b.mu.Unlock()
 	}
+}
+
+func (b *Batcher[Request, Result]) freeLane(takenAt time.Time) {
+	b.lanes--
+	b.writeTime += (min(time.Since(takenAt), patience) - b.writeTime) / 8
 }
 
 func (b *Batcher[Request, Result]) write(ctx context.Context, requests []Request) ([]Result, error) {
@@ -112,11 +118,12 @@ func (b *Batcher[Request, Result]) answer(g *group[Request, Result], results []R
 
 // writeAlone writes on the caller's goroutine, since waking another costs about as much as a quick store's work.
 func (b *Batcher[Request, Result]) writeAlone(ctx context.Context, request Request) (result Result, err error) {
+	began := time.Now()
 	defer func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.callers = b.writing + b.Waiting()
-		b.lanes--
+		b.freeLane(began)
 		b.writing--
 		b.startLane()
 	}()
