@@ -19,7 +19,8 @@ type unflushedStore interface {
 
 // maySkipFlush is false within a handler, whose transaction may be another's to commit, or none.
 func (g *Guard) maySkipFlush(ctx context.Context, call Call) bool {
-	return call.Transactional && g.engine.unflushed != nil && !g.rules.AtMostOnce && ctx.Value(ambient.HandlingKey{}) == nil
+	sealed := call.Transactional || g.rules.SealedByRoute
+	return sealed && g.engine.unflushed != nil && !g.rules.AtMostOnce && ctx.Value(ambient.HandlingKey{}) == nil
 }
 
 // writerFor skips the flush only if every change may.

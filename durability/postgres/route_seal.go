@@ -5,7 +5,9 @@ import (
 	"database/sql"
 	"encoding/hex"
 	"errors"
+	"math"
 	"reflect"
+	"strconv"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -14,16 +16,14 @@ import (
 	"github.com/gulobus/gulo/internal/ambient"
 )
 
-// sealRoute takes a slot in hexadecimal, a token and a lease in microseconds,
+// sealRoute takes a slot in hexadecimal, a token and a lease as text,
 // which every driver can send. seal_claim raises an error unless the token owns
 // a running claim. The timeout ends the transaction of a process that freezes
 // with the claim locked, and never lengthens one that is set.
 const sealRoute = `
-	SELECT set_config('idle_in_transaction_session_timeout', least(
-			($3::int8 + 999) / 1000, 2147483647,
-			nullif(extract(epoch FROM current_setting('idle_in_transaction_session_timeout')::interval) * 1000, 0)
-		)::int8::text, true),
-		{schema}.seal_claim($1::text::uuid, $2::int8, 3::int2, ` + markerAfter + `$3::int8))`
+	SELECT {schema}.seal_claim($1::text::uuid, $2::int8, 3::int2, ` + markerAfter + `$3::text::interval)),
+		CASE WHEN nullif(current_setting('idle_in_transaction_session_timeout'), '0')::interval <= $3::text::interval THEN NULL
+		ELSE set_config('idle_in_transaction_session_timeout', $3::text, true) END`
 
 // sealRouteAgain is for a transaction that has sealed before, though a savepoint's rollback may have undone that.
 const sealRouteAgain = sealRoute + `
@@ -74,7 +74,8 @@ func (s *Store) sealStatement(seal ambient.RouteSeal) (statement string, args []
 	if seal.Again {
 		statement = sealRouteAgain
 	}
-	return s.sql(statement), []any{hex.EncodeToString(slotOf((*dedup.ID)(seal.ID))), seal.Token, seal.Lease.Microseconds()}
+	lease := strconv.FormatInt(min(max(seal.Lease.Milliseconds(), 1), math.MaxInt32), 10) + "ms" // the range of a timeout
+	return s.sql(statement), []any{hex.EncodeToString(slotOf((*dedup.ID)(seal.ID))), seal.Token, lease}
 }
 
 // sealOutcome tells a claim that has changed hands from a failure.

@@ -3,6 +3,7 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -11,8 +12,9 @@ import (
 )
 
 const (
-	// markerAfter, then a number of microseconds and a closing parenthesis, is a marker whose deadline is that far away.
-	markerAfter = `'` + ambient.SealMarker + `'::bytea || int8send((extract(epoch FROM clock_timestamp()) * 1000000)::int8 + `
+	// markerAfter, then an interval and a closing parenthesis, is a marker whose deadline is that far away.
+	// The server counts from the year 2000, so the seconds before it make that Unix time, with no slow numeric in between.
+	markerAfter = `'` + ambient.SealMarker + `'::bytea || timestamptz_send(clock_timestamp() + interval '946684800 seconds' + `
 
 	// hasMarker relies on there being no other reply in a claim that is done.
 	hasMarker = `claims.state = 3 AND length(claims.reply) > 0`
@@ -23,9 +25,9 @@ var (
 	changeMarkers = forRows(`
 		UPDATE {schema}.claims
 		SET state = asked.state, expires_at = now() + window_span,
-			reply = CASE WHEN asked.lease > 0 THEN ` + markerAfter + `asked.lease) ELSE asked.reply END
+			reply = CASE WHEN asked.lease > '0' THEN ` + markerAfter + `asked.lease) ELSE asked.reply END
 		FROM (
-			SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::int8[]), unnest($5::int8[]), unnest($6::bytea[])
+			SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::interval[]), unnest($5::int8[]), unnest($6::bytea[])
 		) AS asked (slot, place, token, lease, state, reply)
 		WHERE claims.slot = ANY ($1::uuid[]) AND claims.slot = asked.slot AND claims.token = asked.token AND ` + hasMarker + `
 		RETURNING asked.place`)
@@ -33,7 +35,7 @@ var (
 	// overdueMarkers compares markers as bytes, which orders them by deadline.
 	overdueMarkers = forRows(`
 		SELECT asked.place FROM {schema}.claims, (SELECT unnest($1::uuid[]), unnest($2::int8[])) AS asked (slot, place)
-		WHERE claims.slot = ANY ($1::uuid[]) AND claims.slot = asked.slot AND ` + hasMarker + ` AND claims.reply <= ` + markerAfter + `0)`)
+		WHERE claims.slot = ANY ($1::uuid[]) AND claims.slot = asked.slot AND ` + hasMarker + ` AND claims.reply <= ` + markerAfter + `interval '0')`)
 )
 
 // WriteSealedClaims is how the claim engine renews, finishes and reads claims
@@ -59,7 +61,7 @@ func (s *Store) WriteSealedClaims(ctx context.Context, changes []dedup.Change) (
 	addInts(b, places, itself)
 	if !readOnly {
 		addInts(b, changes, func(c *dedup.Change) int64 { return c.Token })
-		addInts(b, changes, func(c *dedup.Change) int64 { return c.Lease.Microseconds() })
+		addSpans(b, changes, func(c *dedup.Change) time.Duration { return c.Lease })
 		addInts(b, changes, func(c *dedup.Change) int64 { return int64(cmp.Or(c.State, dedup.StateDone)) })
 		addBytes(b, changes, func(c *dedup.Change) []byte { return c.Reply })
 	}

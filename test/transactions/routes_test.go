@@ -3,6 +3,7 @@ package transactions
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -90,4 +91,26 @@ func TestARouteThatFailsAfterItsSealedCommitNeverRunsAgain(t *testing.T) {
 		}
 	}
 	assert.ElementsMatch(t, []string{"sqlc", "sqlx", "pgx"}, s.orders())
+}
+
+func TestASealShortensItsTransactionsIdleTimeoutAndNeverLengthensIt(t *testing.T) {
+	t.Parallel()
+	s := postgresShop(t).start()
+	store := s.store.(*postgres.Store)
+	guard, err := httpdedup.Middleware(s.bus.Engine(), "POST /orders", dedup.Idempotent(), httpdedup.Options{Anonymous: true})
+	require.NoError(t, err)
+
+	for before, want := range map[string]string{"0": "30s", "1d": "30s", "30001ms": "30s", "29999ms": "29999ms"} {
+		var after string
+		request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/orders", nil)
+		request.Header.Set(dedup.DefaultHeader, before)
+		guard(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			ctx := r.Context()
+			assert.NoError(t, pgx.BeginFunc(ctx, store.Pool(), func(tx pgx.Tx) error {
+				_, err := tx.Exec(ctx, `SELECT set_config('idle_in_transaction_session_timeout', $1, true)`, before)
+				return errors.Join(err, store.Seal(ctx, tx), tx.QueryRow(ctx, `SHOW idle_in_transaction_session_timeout`).Scan(&after))
+			}))
+		})).ServeHTTP(httptest.NewRecorder(), request)
+		assert.Equal(t, want, after, before)
+	}
 }

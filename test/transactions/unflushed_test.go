@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -19,6 +21,7 @@ import (
 	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/internal/testkit/testenv"
 	"github.com/gulobus/gulo/message"
+	"github.com/gulobus/gulo/transports/http/httpdedup"
 )
 
 // crashSite is a server that writes its log only when a commit waits for that, so that a crash erases an unflushed claim.
@@ -125,6 +128,35 @@ func TestAnErasedClaimThatEndsWithoutASealIsRestored(t *testing.T) {
 	key, err = site.untilErased(func(context.Context, string) error { return dedup.Keep(message.Errorf(message.NotFound, "charged")) })
 	require.ErrorContains(t, err, "charged")
 	assert.ErrorContains(t, site.retried(other, key), "charged")
+	assert.Empty(t, site.orders())
+}
+
+func TestARouteWhoseClaimACrashErasedCannotCommit(t *testing.T) {
+	t.Parallel()
+	site := newCrashSite(t, false)
+	b, store := site.instance(deferringOrder("unused"), sealedHandler...)
+	guard, err := httpdedup.Middleware(b.Engine(), "POST /orders", dedup.Idempotent(dedup.SealedByRoute()),
+		httpdedup.Options{Anonymous: true, Logger: testbus.Quiet.Logger})
+	require.NoError(t, err)
+	var erased bool
+	route := guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		site.server.StopImmediate()
+		require.NoError(t, site.server.Start(r.Context()))
+		store.Pool().Reset()
+		erased = site.count(`gulo.claims WHERE client_key = '`+r.Header.Get(dedup.DefaultHeader)+`'`) == 0
+		if erased {
+			assert.ErrorIs(t, sealWithPgx(r.Context(), store, store.Pool(), "first"), dedup.ErrClaimLost)
+		}
+		w.WriteHeader(http.StatusInternalServerError)
+	}))
+
+	testbus.Eventually(t, "a crash erases the claim", func() bool {
+		request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/orders", nil)
+		request.Header.Set(dedup.DefaultHeader, rand.Text())
+		route.ServeHTTP(httptest.NewRecorder(), request)
+		return erased
+	})
+
 	assert.Empty(t, site.orders())
 }
 
