@@ -154,6 +154,9 @@ func (c *Caller) finish(ctx context.Context, n int) (keys []string, err error) {
 	return keys, err
 }
 
+// heartbeatTables are written by the clock, whether or not calls come.
+var heartbeatTables = []string{"gulo.instances", "gulo.queue_levels"}
+
 func writesNothing(ctx context.Context, db *rig.Database, work func() error) error {
 	if db == nil {
 		return work()
@@ -166,6 +169,9 @@ func writesNothing(ctx context.Context, db *rig.Database, work func() error) err
 		return err
 	}
 	after, err := db.RowVersions(ctx)
+	for _, table := range heartbeatTables {
+		delete(after, table)
+	}
 	for table := range after {
 		if after[table] != before[table] {
 			err = errors.Join(err, fmt.Errorf("repeats wrote or locked rows of %s", table))
