@@ -70,6 +70,7 @@ func (e *Engine) register(c *claim) (other *claim, answered <-chan struct{}, err
 		return nil, nil, errStopped
 	}
 	e.claims[c.id] = c
+	e.claimCount.Add(1)
 	return nil, nil, nil
 }
 

@@ -45,6 +45,8 @@ type Engine struct {
 	// sealedWrites ends the claims that their routes have tried to seal, and writes carries every other change.
 	writes, sealedWrites *batcher
 	recentReplyBytes     atomic.Int64
+	// claimCount is the length of claims, which every write asks for.
+	claimCount atomic.Int64
 	// singleWriter is nil for a store whose transactions block no other write.
 	singleWriter SingleWriter
 	// seals is nil for a store in which a route cannot seal.
@@ -158,11 +160,7 @@ func (e *Engine) Stop(ctx context.Context) error {
 // MaxReplyBytes returns the size of the largest reply that is stored.
 func (e *Engine) MaxReplyBytes() int { return e.options.MaxReplyBytes }
 
-func (e *Engine) unsettled() int {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return len(e.claims)
-}
+func (e *Engine) unsettled() int { return int(e.claimCount.Load()) }
 
 // forget ends this process's part in a claim.
 func (e *Engine) forget(c *claim) {
@@ -176,6 +174,7 @@ func (e *Engine) forget(c *claim) {
 	defer e.mu.Unlock()
 	if e.claims[c.id] == c {
 		delete(e.claims, c.id)
+		e.claimCount.Add(-1)
 		if c.forgotten != nil {
 			close(c.forgotten)
 		}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"regexp"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
@@ -19,6 +21,8 @@ type bulk struct {
 	statements []bulkStatement
 	params     [][]byte
 	buffer     []byte
+	// unprepared has each statement parsed in its turn, under the settings of those before it.
+	unprepared bool
 }
 
 type bulkStatement struct {
@@ -30,7 +34,11 @@ type bulkStatement struct {
 }
 
 // bulkSQL is a statement that takes an array for each column, and its form for a single row, which the server starts faster.
-type bulkSQL struct{ many, one string }
+type bulkSQL struct {
+	many, one string
+	// alike is many, with a bare value for each of the columns that rarely differ.
+	alike string
+}
 
 func (s bulkSQL) forSoMany(rows int) string {
 	if rows == 1 {
@@ -45,8 +53,29 @@ func (s bulkSQL) forSoMany(rows int) string {
 
 var arrayParam = regexp.MustCompile(`(?:unnest|ANY )\((\$\d+::\w+)\[\]\)`)
 
-func forRows(template string) bulkSQL {
-	return bulkSQL{template, arrayParam.ReplaceAllString(template, "$1")}
+// forRows takes a statement over arrays, and the parameters that are mostly the same in every row.
+func forRows(template string, mostlyAlike ...string) bulkSQL {
+	alike := arrayParam.ReplaceAllStringFunc(template, func(array string) string {
+		value := arrayParam.ReplaceAllString(array, "$1")
+		if param, _, _ := strings.Cut(value, "::"); slices.Contains(mostlyAlike, param) {
+			return value
+		}
+		return array
+	})
+	return bulkSQL{many: template, one: arrayParam.ReplaceAllString(template, "$1"), alike: alike}
+}
+
+// shareIfAlike returns the statement to use, and the rows from which to fill its mostly alike
+// columns: only the first, if the others are the same. Each array costs the server a set-up
+// for every batch, and makes pgx grow its write buffer once more.
+func shareIfAlike[Row any](statement bulkSQL, rows []Row, same func(x, y *Row) bool) (bulkSQL, []Row) {
+	for i := range rows {
+		if !same(&rows[0], &rows[i]) {
+			return statement, rows
+		}
+	}
+	statement.many = statement.alike
+	return statement, rows[:1]
 }
 
 const maxPooledBytes = 256 << 10
@@ -70,6 +99,18 @@ func (b *bulk) add(statement bulkSQL, rows int, eachRow func(row [][]byte), chan
 // waitLongerForLocks suits envelopes, whose batches have no way round a lock.
 func (b *bulk) waitLongerForLocks() { b.add(bulkSQL{many: longerLockWait}, 0, nil, nil) }
 
+// waitingOutLocks saves write the cost of waitLongerForLocks, until it has met a lock. write must commit its bulk.
+func (s *Store) waitingOutLocks(write func(*bulk) error) error {
+	err := write(s.newBulk())
+	if refusal := rejected(err); refusal == nil || refusal.Code != codeLockNotAvailable {
+		return err
+	}
+	b := s.newBulk()
+	b.unprepared = true // parsing waits for a table's lock too
+	b.waitLongerForLocks()
+	return write(b)
+}
+
 // commit runs the statements in one transaction, with the settings forClaims. After an error, whatever they returned is void.
 func (b *bulk) commit(ctx context.Context) error {
 	defer b.recycle()
@@ -88,7 +129,7 @@ func (b *bulk) commit(ctx context.Context) error {
 
 func (b *bulk) run(ctx context.Context, conn *pgx.Conn) (err error) {
 	prepared := make([]*pgconn.StatementDescription, len(b.statements))
-	for i := 0; i < len(prepared) && b.store.prepares; i++ {
+	for i := 0; i < len(prepared) && b.store.prepares && !b.unprepared; i++ {
 		prepared[i], err = conn.Prepare(ctx, b.statements[i].sql, b.statements[i].sql)
 		if err != nil {
 			return err

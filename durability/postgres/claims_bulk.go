@@ -28,19 +28,26 @@ const insertAskedClaims = `
 			unnest($6::text[]), unnest($7::text[]), unnest($8::text[]), unnest($9::text[]), unnest($10::bytea[]), unnest($11::bytea[])
 	) AS asked (slot, token, lease, window_span, at_most_once, tenant, caller, operation, client_key, fingerprint, id)`
 
+// policyParams are those of insertAskedClaims that one operation's claims share.
+var policyParams = []string{"$3", "$4", "$5", "$8"}
+
+func samePolicy(x, y *pendingChange) bool {
+	return x.Lease == y.Lease && x.Window == y.Window && x.AtMostOnce == y.AtMostOnce && x.Label.Operation == y.Label.Operation
+}
+
 var (
 	readClaims = forRows(`
 		SELECT id, token, state::int8, expires_at > now(), fingerprint, reply, (SELECT ` + hasStandby + `)
 		FROM {schema}.claims WHERE slot = ANY ($1::uuid[])`)
 
 	// These write nothing for a key that has a claim.
-	insertClaims          = forRows(insertAskedClaims + ` ON CONFLICT DO NOTHING`)
-	insertClaimsUnflushed = forRows(insertAskedClaims + ` WHERE (SELECT set_config('synchronous_commit', 'off', true)) = 'off' ON CONFLICT DO NOTHING`)
+	insertClaims          = forRows(insertAskedClaims+` ON CONFLICT DO NOTHING`, policyParams...)
+	insertClaimsUnflushed = forRows(insertAskedClaims+` WHERE (SELECT set_config('synchronous_commit', 'off', true)) = 'off' ON CONFLICT DO NOTHING`, policyParams...)
 
 	settleClaims = forRows(`
 		UPDATE {schema}.claims SET state = asked.state, reply = asked.reply, expires_at = now() + window_span
 		FROM (SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::bytea[]))
-			AS asked (slot, token, state, reply)` + ownedAndUnlocked)
+			AS asked (slot, token, state, reply)`+ownedAndUnlocked, "$3")
 
 	releaseClaims = forRows(`
 		DELETE FROM {schema}.claims USING (SELECT unnest($1::uuid[]), unnest($2::int8[])) AS asked (slot, token)` + ownedAndUnlocked + `
@@ -160,23 +167,25 @@ func (s *Store) changeClaims(ctx context.Context, insert bulkSQL, claims, settle
 	// Inserts come first: they alone can wait for another batch, which then waits for no lock of this one.
 	b := s.newBulk()
 	if len(claims) > 0 {
-		b.add(insert, len(claims), nil, &made)
+		statement, policies := shareIfAlike(insert, claims, samePolicy)
+		b.add(statement, len(claims), nil, &made)
 		addOwners(b, claims)
-		addSpans(b, claims, func(a *pendingChange) time.Duration { return a.Lease })
-		addSpans(b, claims, func(a *pendingChange) time.Duration { return a.Window })
-		addBools(b, claims, func(a *pendingChange) bool { return a.AtMostOnce })
+		addSpans(b, policies, func(a *pendingChange) time.Duration { return a.Lease })
+		addSpans(b, policies, func(a *pendingChange) time.Duration { return a.Window })
+		addBools(b, policies, func(a *pendingChange) bool { return a.AtMostOnce })
 		addTexts(b, claims, func(a *pendingChange) string { return s.storable.description(a.Label.Tenant) })
 		addTexts(b, claims, func(a *pendingChange) string { return s.storable.description(a.Label.Caller) })
-		addTexts(b, claims, func(a *pendingChange) string { return s.storable.description(a.Label.Operation) })
+		addTexts(b, policies, func(a *pendingChange) string { return s.storable.description(a.Label.Operation) })
 		addTexts(b, claims, func(a *pendingChange) string { return s.storable.description(a.Label.Key) })
 		addBytes(b, claims, func(a *pendingChange) []byte { return a.Fingerprint })
 		addBytes(b, claims, func(a *pendingChange) []byte { return a.ID[:] })
 	}
 	var settled int
 	if len(settlements) > 0 {
-		b.add(settleClaims, len(settlements), nil, &settled)
+		statement, states := shareIfAlike(settleClaims, settlements, func(x, y *pendingChange) bool { return x.State == y.State })
+		b.add(statement, len(settlements), nil, &settled)
 		addOwners(b, settlements)
-		addInts(b, settlements, func(a *pendingChange) int64 { return int64(a.State) })
+		addInts(b, states, func(a *pendingChange) int64 { return int64(a.State) })
 		addBytes(b, settlements, func(a *pendingChange) []byte { return a.Reply })
 	}
 	var released []pendingChange

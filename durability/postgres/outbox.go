@@ -56,7 +56,7 @@ func sortAsked(moreArrays, moreColumns string) string {
 		)`
 }
 
-var enqueueInBulk = forRows(enqueuePlain)
+var enqueueInBulk = forRows(enqueuePlain, "$1", "$2", "$3", "$4", "$6", "$8", "$9")
 
 type entry = durability.Entry
 
@@ -121,7 +121,7 @@ func (s *Store) Enqueue(ctx context.Context, entries []durability.Entry) error {
 	entries = s.storable.entries(entries)
 	var err error
 	if allPlain(entries) {
-		err = s.insertPlain(ctx, entries)
+		err = s.waitingOutLocks(func(b *bulk) error { return insertPlain(ctx, b, entries) })
 	} else {
 		template, args := enqueueStatement(entries)
 		_, err = s.change(ctx, template, args...)
@@ -132,19 +132,21 @@ func (s *Store) Enqueue(ctx context.Context, entries []durability.Entry) error {
 	return err
 }
 
-func (s *Store) insertPlain(ctx context.Context, entries []entry) error {
-	b := s.newBulk()
-	b.waitLongerForLocks()
-	b.add(enqueueInBulk, len(entries), nil, nil)
-	addTexts(b, entries, func(e *entry) string { return e.Queue })
-	addTexts(b, entries, func(e *entry) string { return e.Group })
-	addTexts(b, entries, func(e *entry) string { return e.Name })
-	addTexts(b, entries, func(e *entry) string { return e.Handler })
+func insertPlain(ctx context.Context, b *bulk, entries []entry) error {
+	statement, alike := shareIfAlike(enqueueInBulk, entries, func(x, y *entry) bool {
+		return x.Queue == y.Queue && x.Group == y.Group && x.Name == y.Name && x.Handler == y.Handler &&
+			x.Ticket == y.Ticket && x.At.Equal(y.At) && x.Delay == y.Delay
+	})
+	b.add(statement, len(entries), nil, nil)
+	addTexts(b, alike, func(e *entry) string { return e.Queue })
+	addTexts(b, alike, func(e *entry) string { return e.Group })
+	addTexts(b, alike, func(e *entry) string { return e.Name })
+	addTexts(b, alike, func(e *entry) string { return e.Handler })
 	addTexts(b, entries, func(e *entry) string { return e.MessageID })
-	addTexts(b, entries, func(e *entry) string { return e.Ticket })
+	addTexts(b, alike, func(e *entry) string { return e.Ticket })
 	addBytes(b, entries, func(e *entry) []byte { return e.Envelope })
-	addTimes(b, entries, func(e *entry) time.Time { return e.At })
-	addInts(b, entries, func(e *entry) int64 { return e.Delay.Microseconds() })
+	addTimes(b, alike, func(e *entry) time.Time { return e.At })
+	addInts(b, alike, func(e *entry) int64 { return e.Delay.Microseconds() })
 	return b.commit(ctx)
 }
 

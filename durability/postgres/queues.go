@@ -81,10 +81,12 @@ func (s *Store) Renew(ctx context.Context, receipts []durability.Receipt, lease 
 }
 
 // Settle implements durability.Queues.
-func (s *Store) Settle(ctx context.Context, settlements []durability.Settlement) ([]bool, error) {
-	b := s.newBulk()
-	b.waitLongerForLocks()
-	return s.settleIn(ctx, b, settlements)
+func (s *Store) Settle(ctx context.Context, settlements []durability.Settlement) (leased []bool, err error) {
+	err = s.waitingOutLocks(func(b *bulk) (err error) {
+		leased, err = s.settleIn(ctx, b, settlements)
+		return err
+	})
+	return leased, err
 }
 
 // settleIn adds the settlements to b, and commits it.

@@ -197,7 +197,7 @@ func (b *Batcher[Request, Result]) open(wanted int) *group[Request, Result] {
 		defer b.mu.Unlock()
 		waited := time.Since(g.opened)
 		switch left := b.config.Timeout - waited; {
-		case g.stage == answered:
+		case g.stage == answered || g.expired:
 		case left > 0 && waited < patience:
 			g.timer.Reset(min(patience-waited, left))
 			b.startLane()

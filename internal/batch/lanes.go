@@ -27,6 +27,7 @@ func (b *Batcher[Request, Result]) take() (g *group[Request, Result], requests [
 	b.queue = slices.Delete(b.queue, 0, 1)
 	b.waiting.Add(-int64(len(g.requests)))
 	g.stage, requests = writing, g.requests
+	g.timer.Reset(b.config.Timeout - time.Since(g.opened)) // its earlier looks would only wake a thread
 	if len(g.left) > 0 {
 		requests = g.stillWanted()
 	}
