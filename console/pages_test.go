@@ -21,6 +21,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/inspect"
 	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 	"github.com/gulobus/gulo/saga"
@@ -172,7 +173,7 @@ func TestAReplaySaysThatItLeftAnExpiredLetter(t *testing.T) {
 func TestTheChartsShowDepthAndAge(t *testing.T) {
 	s := newSite(t, anyone)
 	s.bury("a")
-	require.NoError(t, s.store.Inspection().AddLevels(t.Context(), []durability.QueueStats{{Queue: "mail", Ready: 1200, OldestAge: time.Hour}, {Queue: "post", Ready: 34}}))
+	require.NoError(t, inspect.StoreOf(s.store).AddLevels(t.Context(), []durability.QueueStats{{Queue: "mail", Ready: 1200, OldestAge: time.Hour}, {Queue: "post", Ready: 34}}))
 	assert.Regexp(t, `(?s)Depth, peak: 1,234.*Oldest age, peak: 1h`, s.page("/"))
 	assert.Contains(t, s.page("/queue?name=mail"), "Depth, peak: 1,200")
 }

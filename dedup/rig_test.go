@@ -18,6 +18,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/sqlite"
+	"github.com/gulobus/gulo/internal/ability"
 	"github.com/gulobus/gulo/telemetry"
 )
 
@@ -148,7 +149,8 @@ func (l *link) WriteSealedClaims(ctx context.Context, changes []dedup.Change) ([
 	if err != nil {
 		return nil, err
 	}
-	return l.Store.(sealStore).WriteSealedClaims(ctx, changes)
+	seals, _ := ability.Find[sealStore](l.Store)
+	return seals.WriteSealedClaims(ctx, changes)
 }
 
 type sealStore interface {

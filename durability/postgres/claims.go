@@ -43,8 +43,8 @@ func (s *Store) WriteClaims(ctx context.Context, changes []dedup.Change) ([]dedu
 
 // WriteUnflushedClaims is how the claim engine takes keys for transactional
 // handlers. It is WriteClaims, except that new keys do not wait for the disk or
-// for a standby. Applications have no need to call it.
-func (s *Store) WriteUnflushedClaims(ctx context.Context, changes []dedup.Change) ([]dedup.Answer, error) {
+// for a standby.
+func (s internals) WriteUnflushedClaims(ctx context.Context, changes []dedup.Change) ([]dedup.Answer, error) {
 	if slices.ContainsFunc(changes, func(c dedup.Change) bool { return c.Action != dedup.ActionClaim || c.AtMostOnce }) {
 		return s.WriteClaims(ctx, changes)
 	}

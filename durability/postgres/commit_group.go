@@ -64,11 +64,11 @@ func (g *grouping) init(pool *pgxpool.Config) {
 	g.seats = make(chan struct{}, max(1, pool.MaxConns/2))
 }
 
-var _ deferral.Grouper = (*Store)(nil)
+var _ deferral.Grouper = internals{}
 
 // MayGroup is how the bus learns whether a call's deferred statements can share
-// a transaction. Applications have no need to call it.
-func (s *Store) MayGroup(c *deferral.Commit) (may bool, otherwise deferral.Outcome) {
+// a transaction.
+func (s internals) MayGroup(c *deferral.Commit) (may bool, otherwise deferral.Outcome) {
 	g := &s.grouping
 	if g.isSlow(c) {
 		return false, deferral.Outcome{Alone: true, Seats: g.seats}
@@ -83,8 +83,8 @@ type member struct {
 	outcome *deferral.Outcome
 }
 
-// CommitGroup is how the bus commits the calls that have used [Defer]. Applications have no need to call it.
-func (s *Store) CommitGroup(ctx context.Context, commits []*deferral.Commit) []deferral.Outcome {
+// CommitGroup is how the bus commits the calls that have used [Defer].
+func (s internals) CommitGroup(ctx context.Context, commits []*deferral.Commit) []deferral.Outcome {
 	outcomes, members := make([]deferral.Outcome, len(commits)), make([]member, len(commits))
 	for i, commit := range commits {
 		outcomes[i].Alone = true // until it has committed, or may have
@@ -105,7 +105,7 @@ func (s *Store) CommitGroup(ctx context.Context, commits []*deferral.Commit) []d
 		if len(part) == 0 || !mayTry {
 			continue
 		}
-		trip := groupTrip{store: s, conn: conn.Conn(), members: part, takesTurn: s.grouping.contended.lasts()}
+		trip := groupTrip{store: s.Store, conn: conn.Conn(), members: part, takesTurn: s.grouping.contended.lasts()}
 		refusal, err := trip.commit(ctx)
 		switch {
 		case err != nil:

@@ -40,8 +40,8 @@ const (
 		SELECT (SELECT max(key::text COLLATE "C") FROM page), erased, (SELECT count(*) FROM page) - erased FROM counted`
 )
 
-// EraseReplies is how package admin erases stored replies. Applications have no need to call it.
-func (s *Store) EraseReplies(ctx context.Context, owner inspect.Owner, dryRun bool) (inspect.Tally, error) {
+// EraseReplies is how package admin erases stored replies.
+func (s internals) EraseReplies(ctx context.Context, owner inspect.Owner, dryRun bool) (inspect.Tally, error) {
 	return s.eraseInPages(ctx, eraseReplies, s.storable.description(owner.Tenant), s.storable.description(owner.Caller), dryRun, inspect.ErasedFailure)
 }
 

@@ -11,8 +11,8 @@ import (
 	"github.com/gulobus/gulo/internal/inspect"
 )
 
-// Inspection is how the bus and package admin reach single messages and operators' records. Applications have no need to call it.
-func (s *Store) Inspection() inspect.Store { return inspection{s} }
+// Inspection is how the bus and package admin reach single messages and operators' records.
+func (s internals) Inspection() inspect.Store { return inspection(s) }
 
 type inspection struct{ *Store }
 

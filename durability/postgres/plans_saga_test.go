@@ -12,6 +12,7 @@ import (
 
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/postgres"
+	"github.com/gulobus/gulo/internal/ability"
 	"github.com/gulobus/gulo/internal/deferral"
 	"github.com/gulobus/gulo/internal/sagas"
 	"github.com/gulobus/gulo/internal/testkit/testenv"
@@ -61,7 +62,7 @@ func TestTheCostOfASagasStepDoesNotDependOnStatistics(t *testing.T) {
 
 // sagaStatements returns the buffers that each part of an instance's life takes.
 func sagaStatements(t *testing.T, m meter, store *postgres.Store) map[string]int {
-	costs, ctx, kept := map[string]int{}, t.Context(), store.Sagas()
+	costs, ctx, kept := map[string]int{}, t.Context(), sagas.StoreOf(store)
 	measure := func(name string, work func() error) {
 		costs[name] = m.buffers(t, func() { require.NoError(t, work()) })
 	}
@@ -84,7 +85,8 @@ func sagaStatements(t *testing.T, m meter, store *postgres.Store) map[string]int
 		})
 	}
 	measure("save in a group", func() error {
-		assert.Zero(t, store.CommitGroup(ctx, []*deferral.Commit{{Saga: change}})[0])
+		grouper, _ := ability.Find[deferral.Grouper](store)
+		assert.Zero(t, grouper.CommitGroup(ctx, []*deferral.Commit{{Saga: change}})[0])
 		return nil
 	})
 	measure("turn and save in a transaction", func() error { return changeInTransaction(ctx, store, ask, change) })

@@ -40,8 +40,8 @@ var (
 
 // WriteSealedClaims is how the claim engine renews, finishes and reads claims
 // that [Store.Seal] has sealed. It reports, by position, whether each change met
-// one. Applications have no need to call it.
-func (s *Store) WriteSealedClaims(ctx context.Context, changes []dedup.Change) ([]bool, error) {
+// one.
+func (s internals) WriteSealedClaims(ctx context.Context, changes []dedup.Change) ([]bool, error) {
 	met := make([]bool, len(changes))
 	if len(changes) == 0 {
 		return met, nil

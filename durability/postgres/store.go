@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/ability"
 	"github.com/gulobus/gulo/internal/migration"
 	"github.com/gulobus/gulo/internal/sqltx"
 	"github.com/gulobus/gulo/internal/text"
@@ -61,6 +62,7 @@ type Options struct {
 
 // Store is a durability.Store in PostgreSQL. It is safe for concurrent use.
 type Store struct {
+	private
 	options Options
 	// pool is the application's, and holds handlers' transactions. own runs the store's statements.
 	pool, own *pgxpool.Pool
@@ -86,6 +88,11 @@ type Store struct {
 	upgrades       upgrades
 }
 
+// internals has the methods that only Gulo's own packages call.
+type internals struct{ *Store }
+
+type private = ability.Private
+
 var _ durability.Store = (*Store)(nil)
 
 // Open checks options and returns a store. It connects, and makes its tables, when a bus starts.
@@ -109,6 +116,7 @@ func open(options Options) (s *Store, err error) {
 		return nil, fmt.Errorf("option IdleTransactionTimeout is %s: make it at least 1ms", options.IdleTransactionTimeout)
 	}
 	s = &Store{options: options, pool: options.Pool}
+	s.private = ability.Keep(internals{s})
 	s.inspecting, s.fetching = make(share, options.StoreConnections/3), make(share, options.StoreConnections/2)
 	s.schema, err = newSchema(options.Schema)
 	if err != nil {

@@ -13,8 +13,8 @@ import (
 
 var literalInPattern = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
 
-// EraseReplies is how package admin erases stored replies. Applications have no need to call it. It scans every key of every master.
-func (s *Store) EraseReplies(ctx context.Context, owner inspect.Owner, dryRun bool) (total inspect.Tally, err error) {
+// EraseReplies is how package admin erases stored replies. It scans every key of every master.
+func (s internals) EraseReplies(ctx context.Context, owner inspect.Owner, dryRun bool) (total inspect.Tally, err error) {
 	if len(s.clients) > 1 {
 		_ = s.Ping(ctx) // it finds the primary, and the scan has the error that matters
 	}

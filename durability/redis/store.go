@@ -17,6 +17,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/gulobus/gulo/dedup"
+	"github.com/gulobus/gulo/internal/ability"
 )
 
 // Options says where claims are kept. Set URL or Client, and not both.
@@ -46,9 +47,15 @@ type Options struct {
 // Store is a [dedup.Store] on Redis. It is safe for concurrent use. Get one from
 // [Open] or [Module]: the zero value is not usable.
 type Store struct {
+	private
 	*connections // a pointer, which keeps Store comparable
 	prefix       string
 }
+
+// internals has the methods that only Gulo's own packages call.
+type internals struct{ *Store }
+
+type private = ability.Private
 
 type connections struct {
 	// clients has one client, or one for each standalone server that the URL names.
@@ -64,6 +71,7 @@ var _ dedup.Store = (*Store)(nil)
 // the bus does that when it starts, through [Store.PrepareClaims].
 func Open(options Options) (*Store, error) {
 	s := &Store{connections: &connections{}, prefix: cmp.Or(options.Prefix, "gulo")}
+	s.private = ability.Keep(internals{s})
 	_, ring := options.Client.(*goredis.Ring)
 	switch {
 	case (options.URL == "") == (options.Client == nil):

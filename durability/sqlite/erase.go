@@ -9,8 +9,8 @@ import (
 	"github.com/gulobus/gulo/internal/inspect"
 )
 
-// EraseReplies is how package admin erases stored replies. Applications have no need to call it.
-func (s *Store) EraseReplies(ctx context.Context, owner inspect.Owner, dryRun bool) (inspect.Tally, error) {
+// EraseReplies is how package admin erases stored replies.
+func (s internals) EraseReplies(ctx context.Context, owner inspect.Owner, dryRun bool) (inspect.Tally, error) {
 	return s.eraseInPages(ctx, dryRun, `
 		SELECT rowid, coalesce(length(reply), 0), state = 1 FROM gulo_claims NOT INDEXED
 		WHERE rowid > ? AND tenant = ? AND ? IN ('', caller) AND (state = 1 AND expires_at > ? OR state IN (2, 4) AND reply NOT IN (x'', ?))

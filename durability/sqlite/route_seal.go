@@ -76,8 +76,8 @@ func marker(at int64, lease time.Duration) []byte {
 
 // WriteSealedClaims is how the claim engine renews, finishes and reads claims
 // that [Store.Seal] has sealed. It reports, by position, whether each change met
-// one. Applications have no need to call it.
-func (s *Store) WriteSealedClaims(ctx context.Context, changes []dedup.Change) ([]bool, error) {
+// one.
+func (s internals) WriteSealedClaims(ctx context.Context, changes []dedup.Change) ([]bool, error) {
 	// Reading first spares the wait for the lock, which the route's own open transaction may hold.
 	met := make([]bool, len(changes))
 	for i, change := range changes {

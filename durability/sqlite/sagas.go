@@ -12,8 +12,8 @@ import (
 // sagaVersion is the version of the envelopes' schema that brings sagas.
 const sagaVersion = 5
 
-// Sagas is how the bus and package admin reach the instances of sagas. Applications have no need to call it.
-func (s *Store) Sagas() sagas.Store { return sagaStore{s} }
+// Sagas is how the bus and package admin reach the instances of sagas.
+func (s internals) Sagas() sagas.Store { return sagaStore(s) }
 
 type sagaStore struct{ *Store }
 

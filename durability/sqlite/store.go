@@ -18,6 +18,7 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
+	"github.com/gulobus/gulo/internal/ability"
 	"github.com/gulobus/gulo/internal/migration"
 )
 
@@ -48,6 +49,7 @@ type Options struct {
 // before it is acknowledged. It is safe for concurrent use. Get one from [Open]
 // or [Module]: the zero value is not usable.
 type Store struct {
+	private
 	options Options
 	// db is the application's. The store keeps connections of its own, so that neither can starve the other.
 	db     *sql.DB
@@ -58,6 +60,11 @@ type Store struct {
 
 	versions migration.Versions
 }
+
+// internals has the methods that only Gulo's own packages call.
+type internals struct{ *Store }
+
+type private = ability.Private
 
 var (
 	_ durability.Store   = (*Store)(nil)
@@ -94,6 +101,7 @@ func open(options Options) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{options: options, db: db, reader: reader, claimReader: claimReader, writer: writer}
+	s.private = ability.Keep(internals{s})
 
 	ctx, cancel := context.WithTimeout(context.Background(), busyTimeout)
 	defer cancel()

@@ -6,10 +6,29 @@ import "reflect"
 // Store is a dedup.Store or a durability.Store, which this package cannot import.
 type Store interface{}
 
-// Find returns the outermost layer of store that is a T.
+// Private holds the abilities that one of Gulo's stores has for Gulo alone. The store
+// embeds it under an unexported alias, so that they are no part of its API.
+type Private struct{ abilities Store }
+
+// Keep returns a Private with the methods of abilities.
+func Keep(abilities Store) Private { return Private{abilities} }
+
+func (p Private) private() Store { return p.abilities }
+
+type keeper interface{ private() Store }
+
+// Find returns the outermost layer of store that is a T, or that keeps one in private.
 func Find[T any](store Store) (found T, ok bool) {
 	for layer := store; layer != nil && !ok; layer = unwrap(layer) {
-		found, ok = layer.(T)
+		found, ok = as[T](layer)
+	}
+	return found, ok
+}
+
+func as[T any](layer Store) (found T, ok bool) {
+	found, ok = layer.(T)
+	if k, keeps := layer.(keeper); !ok && keeps {
+		found, ok = k.private().(T)
 	}
 	return found, ok
 }
@@ -19,8 +38,12 @@ func Find[T any](store Store) (found T, ok bool) {
 // have the ability only because it embeds a store that does: it is not bypassed.
 func FindReplacement[T any](store Store) (found T, ok bool) {
 	for layer := store; layer != nil; layer = unwrap(layer) {
-		found, ok = layer.(T)
-		if ok && (unwrap(layer) != nil || !embeds(reflect.TypeOf(layer), reflect.TypeFor[T]())) {
+		found, ok = as[T](layer)
+		source := reflect.TypeFor[keeper]()
+		if _, own := layer.(T); own {
+			source = reflect.TypeFor[T]()
+		}
+		if ok && (unwrap(layer) != nil || !embeds(reflect.TypeOf(layer), source)) {
 			return found, true
 		}
 	}
@@ -36,7 +59,7 @@ func embeds(layer, ability reflect.Type) bool {
 		return false
 	}
 	for field := range layer.Fields() {
-		if field.Anonymous && (field.Type.Implements(ability) || reflect.PointerTo(field.Type).Implements(ability)) {
+		if field.Anonymous && field.Type != reflect.TypeFor[Private]() && (field.Type.Implements(ability) || reflect.PointerTo(field.Type).Implements(ability)) {
 			return true
 		}
 	}
