@@ -20,8 +20,8 @@ const (
 	maxAuditText  = 2000
 )
 
-// Change is a line of the audit, which records what is changed through an [Admin] for 400 days.
-type Change struct {
+// AuditRecord is a line of the audit, which records what is changed through an [Admin] for 400 days.
+type AuditRecord struct {
 	ID int64     `json:"id"`
 	At time.Time `json:"at"`
 	// Operator is the ID of the context's caller: see message.WithCaller.
@@ -37,7 +37,7 @@ type Change struct {
 }
 
 // Audit returns up to limit changes, newest first. before is 0, or the last ID of the page before. It fails with [ErrUnsupported].
-func (a *Admin) Audit(ctx context.Context, before int64, limit int) ([]Change, error) {
+func (a *Admin) Audit(ctx context.Context, before int64, limit int) ([]AuditRecord, error) {
 	err := checkLimit(limit)
 	if err == nil {
 		err = a.needRecords(ctx)
@@ -49,7 +49,7 @@ func (a *Admin) Audit(ctx context.Context, before int64, limit int) ([]Change, e
 	if err != nil {
 		return nil, fmt.Errorf("read the audit: %w", err)
 	}
-	return each(changes, func(c inspect.Change) Change { return Change(c) }), nil
+	return each(changes, func(c inspect.Change) AuditRecord { return AuditRecord(c) }), nil
 }
 
 // audited records a change before it is made, so that a crash cannot hide it. The change goes

@@ -30,7 +30,7 @@ func TestTheAuditSaysWhoChangedWhatAndHasAChangeBeforeItEnds(t *testing.T) {
 			underWay := must(s.admin.Audit(ctx, 0, 1))(s)[0]
 			assert.Equal(s, []any{"discard", false}, []any{underWay.Action, underWay.Finished})
 		}))(s)
-		must(s.admin.ChangeClaims(ctx, dedup.ActionRelease, must(s.admin.FindKey(ctx, "k-1", 1))(s)...))(s)
+		must(s.admin.ReleaseClaims(ctx, must(s.admin.FindKey(ctx, "k-1", 1))(s)...))(s)
 		must(s.admin.Erase(ctx, admin.Erasure{Tenant: "acme", DryRun: true}))(s)
 		must(s.admin.Erase(ctx, admin.Erasure{Tenant: "acme"}))(s)
 		must(s.admin.Sweep(ctx, nil))(s)

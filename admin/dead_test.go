@@ -118,11 +118,11 @@ func TestALetterThatDiesAgainShowsItsKeyItsClaimAndItsFirstError(t *testing.T) {
 		require.Len(s, story.Replays, 1)
 		assert.Equal(s, "the bank hung up", story.Replays[0].Error)
 
-		assert.Equal(s, 1, must(s.admin.ChangeClaims(ctx, dedup.ActionRelease, story.Claims...))(s))
+		assert.Equal(s, 1, must(s.admin.ReleaseClaims(ctx, story.Claims...))(s))
 		must(s.admin.ReplayDead(ctx, durability.DeadFilter{}, nil))(s)
 		testbus.Idle(s, s.store)
 		assert.EqualValues(s, 2, runs.Load())
-		_, err := s.admin.ChangeClaims(ctx, dedup.ActionRelease, story.Claims...)
+		_, err := s.admin.ReleaseClaims(ctx, story.Claims...)
 		assert.ErrorIs(s, err, admin.ErrClaimChanged)
 	})
 }

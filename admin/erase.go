@@ -46,6 +46,9 @@ type Erased struct {
 	UnderWay int `json:"under_way"`
 }
 
+// Total counts all that was taken.
+func (e Erased) Total() int { return e.Replies + e.Messages + e.DeadLetters + e.Sagas }
+
 // Erase deletes a tenant's or a caller's payloads, stored replies and saga state, for good.
 // Their keys go on refusing repeats, and an erased saga does not start again. After an error it returns
 // what it had erased, and can be run again. It fails with [ErrUnsupported] before it changes anything.
@@ -62,7 +65,7 @@ func (a *Admin) Erase(ctx context.Context, erasure Erasure) (Erased, error) {
 		for i := 0; i < len(steps) && err == nil; i++ {
 			err = steps[i](ctx)
 		}
-		return e.done.Replies + e.done.Messages + e.done.DeadLetters + e.done.Sagas, err
+		return e.done.Total(), err
 	}
 	if erasure.DryRun {
 		_, err = run()

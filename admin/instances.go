@@ -68,14 +68,14 @@ type Handler struct {
 type HandlerState string
 
 const (
-	// OnAll means that every running instance has the handler.
-	OnAll HandlerState = "all"
-	// OnSome is usual during a deploy, and where several services share a store.
-	OnSome HandlerState = "some"
-	// OnNone still gets deliveries, which wait for it and then become dead letters.
-	OnNone HandlerState = "none"
-	// Retired is on none, on purpose, and gets no deliveries.
-	Retired HandlerState = "retired"
+	// HandlerOnAll means that every running instance has the handler.
+	HandlerOnAll HandlerState = "all"
+	// HandlerOnSome is usual during a deploy, and where several services share a store.
+	HandlerOnSome HandlerState = "some"
+	// HandlerOnNone still gets deliveries, which wait for it and then become dead letters.
+	HandlerOnNone HandlerState = "none"
+	// HandlerRetired is on none, on purpose, and gets no deliveries.
+	HandlerRetired HandlerState = "retired"
 )
 
 // Deployment returns the instances and their handlers. Use it to follow a deploy,
@@ -221,13 +221,13 @@ func describeHandlers(instances []Instance, view *registry.View) []Handler {
 		handler := byOperation[operation]
 		switch {
 		case view.Standing(operation) == registry.Retired:
-			handler.State = Retired
+			handler.State = HandlerRetired
 		case handler.Running == 0:
-			handler.State = OnNone
+			handler.State = HandlerOnNone
 		case handler.Running < running:
-			handler.State = OnSome
+			handler.State = HandlerOnSome
 		default:
-			handler.State = OnAll
+			handler.State = HandlerOnAll
 		}
 		handlers = append(handlers, *handler)
 	}

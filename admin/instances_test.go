@@ -56,7 +56,7 @@ func TestTheDeploymentSaysWhoHasEachHandler(t *testing.T) {
 		s.join("c", "v1", time.Hour, handling("place"))
 		s.join("d", "v2", time.Hour, retiring)
 
-		assert.Equal(s, map[string]admin.HandlerState{"place": admin.OnAll, "new": admin.OnSome, "dropped": admin.OnNone, "retired": admin.Retired}, s.handlerStates())
+		assert.Equal(s, map[string]admin.HandlerState{"place": admin.HandlerOnAll, "new": admin.HandlerOnSome, "dropped": admin.HandlerOnNone, "retired": admin.HandlerRetired}, s.handlerStates())
 		deployment := must(s.admin.Deployment(s.Context()))(s)
 		assert.Equal(s, []string{"v1", "v2"}, must(deployment.Handler("place"))(s).Builds)
 		for id, state := range map[string]admin.InstanceState{"a": admin.InstanceStopped, "b": admin.InstanceSilent, "c": admin.InstanceRunning} {
@@ -77,9 +77,9 @@ func TestOnlyWhatIsGoneCanBeForgotten(t *testing.T) {
 		assert.ErrorIs(s, s.admin.ForgetInstance(s.Context(), "nobody"), admin.ErrNotFound)
 
 		require.NoError(s, s.admin.ForgetHandler(s.Context(), "receipt"))
-		assert.Equal(s, map[string]admin.HandlerState{"place": admin.OnAll, "audit": admin.OnNone}, s.handlerStates())
+		assert.Equal(s, map[string]admin.HandlerState{"place": admin.HandlerOnAll, "audit": admin.HandlerOnNone}, s.handlerStates())
 		require.NoError(s, s.admin.ForgetInstance(s.Context(), "old"))
-		assert.Equal(s, map[string]admin.HandlerState{"place": admin.OnAll}, s.handlerStates())
+		assert.Equal(s, map[string]admin.HandlerState{"place": admin.HandlerOnAll}, s.handlerStates())
 	})
 }
 

@@ -16,7 +16,7 @@ const checkedClaims = 10_000
 var ErrClaimChanged = errors.New("the claim has changed since you saw it")
 
 // ReleaseClaim deletes a claim in any state, so that the next retry runs, even
-// if the first run had its effect or is still going. After asking a person, use [Admin.ChangeClaims].
+// if the first run had its effect or is still going. After asking a person, use [Admin.ReleaseClaims].
 func (a *Admin) ReleaseClaim(ctx context.Context, id dedup.ID) error {
 	return a.forceByID(ctx, id, dedup.ActionRelease)
 }
@@ -27,10 +27,18 @@ func (a *Admin) ResolveClaim(ctx context.Context, id dedup.ID) error {
 	return a.forceByID(ctx, id, dedup.ActionSettle)
 }
 
-// ChangeClaims releases claims that [Admin.FindKey] returned, with dedup.ActionRelease, or resolves them, with
-// dedup.ActionSettle, and returns how many. It first reads them again, and if one has moved on, it changes
-// none and fails with [ErrClaimChanged]. The audit gets their key, which an ID does not reveal.
-func (a *Admin) ChangeClaims(ctx context.Context, action dedup.Action, seen ...Claim) (int, error) {
+// ReleaseClaims releases claims that [Admin.FindKey] returned, and returns how many. It first reads them again,
+// and if one has moved on, it changes none and fails with [ErrClaimChanged]. The audit gets their key, which an ID does not reveal.
+func (a *Admin) ReleaseClaims(ctx context.Context, seen ...Claim) (int, error) {
+	return a.forceSeen(ctx, dedup.ActionRelease, seen)
+}
+
+// ResolveClaims is [Admin.ResolveClaim] with the check of [Admin.ReleaseClaims].
+func (a *Admin) ResolveClaims(ctx context.Context, seen ...Claim) (int, error) {
+	return a.forceSeen(ctx, dedup.ActionSettle, seen)
+}
+
+func (a *Admin) forceSeen(ctx context.Context, action dedup.Action, seen []Claim) (int, error) {
 	err := a.checkUnchanged(ctx, seen)
 	if len(seen) == 0 || err != nil {
 		return 0, err

@@ -49,8 +49,8 @@ type SagaFilter struct {
 	Saga, Tenant, ID string
 	Status           SagaStatus
 	Stuck            bool
-	// Before is a page's NextBefore, for the page after it.
-	Before int64
+	// BeforeID is a page's NextBeforeID, for the page after it.
+	BeforeID int64
 }
 
 // SagaInstance is one run of a saga, as a list shows it.
@@ -63,10 +63,10 @@ type SagaInstance struct {
 	ChangedAt time.Time `json:"changed_at"`
 }
 
-// SagaPage is one page of instances, newest first. NextBefore is 0 on the last.
+// SagaPage is one page of instances, newest first. NextBeforeID is 0 on the last.
 type SagaPage struct {
-	Instances  []SagaInstance `json:"instances"`
-	NextBefore int64          `json:"next_before,omitempty"`
+	Instances    []SagaInstance `json:"instances"`
+	NextBeforeID int64          `json:"next_before_id,omitempty"`
 }
 
 // SagaDetail is an instance with its state, what it waits for, and its history. Lists of messages end after 100.
@@ -93,8 +93,8 @@ type SagaDetail struct {
 type SagaMessage struct {
 	Name      string `json:"name"`
 	MessageID string `json:"message_id"`
-	// Due is when it is due, or when it expires if it is parked. It is zero once that has passed.
-	Due time.Time `json:"due,omitzero"`
+	// DueAt is when it is due, or when it expires if it is parked. It is zero once that has passed.
+	DueAt time.Time `json:"due_at,omitzero"`
 	// Attempts and Error are those of its last failure.
 	Attempts int    `json:"attempts,omitempty"`
 	Error    string `json:"error,omitempty"`
@@ -103,8 +103,8 @@ type SagaMessage struct {
 // SagaTrouble is a dead letter that keeps an instance stuck.
 type SagaTrouble struct {
 	SagaMessage
-	// Letter is its ID. Discarded says that it is gone, so that it can only be skipped.
-	Letter    int64  `json:"letter"`
+	// LetterID is its ID. Discarded says that it is gone, so that it can only be skipped.
+	LetterID  int64  `json:"letter_id"`
 	Discarded bool   `json:"discarded,omitempty"`
 	Handler   string `json:"handler"`
 	Reason    string `json:"reason"`
@@ -153,14 +153,14 @@ func (a *Admin) Sagas(ctx context.Context, filter SagaFilter, limit int) (SagaPa
 	}
 	found, err := store.List(ctx, sagas.Filter{
 		Identity: sagas.Identity{Saga: text.Storable(filter.Saga, math.MaxInt), Tenant: filter.Tenant, ID: filter.ID},
-		Status:   sagas.Status(filter.Status), Stuck: filter.Stuck, BeforeNumber: filter.Before,
+		Status:   sagas.Status(filter.Status), Stuck: filter.Stuck, BeforeNumber: filter.BeforeID,
 	}, min(limit, math.MaxInt32-1)+1)
 	if err != nil {
 		return SagaPage{}, fmt.Errorf("list sagas: %w", err)
 	}
 	var page SagaPage
 	if len(found) > limit {
-		found, page.NextBefore = found[:limit], found[limit-1].Number
+		found, page.NextBeforeID = found[:limit], found[limit-1].Number
 	}
 	page.Instances = each(found, sagaInstanceOf)
 	return page, nil
@@ -233,13 +233,13 @@ func sagaMessagesOf(items []sagas.Item) []SagaMessage {
 func sagaMessageOf(item sagas.Item) SagaMessage {
 	m := SagaMessage{Name: item.Name, MessageID: item.MessageID, Attempts: item.Attempts, Error: item.Error}
 	if item.DueIn > 0 {
-		m.Due = time.Now().Add(item.DueIn).Round(time.Millisecond)
+		m.DueAt = time.Now().Add(item.DueIn).Round(time.Millisecond)
 	}
 	return m
 }
 
 func sagaTroubleOf(item sagas.Item) SagaTrouble {
-	return SagaTrouble{SagaMessage: sagaMessageOf(item), Letter: item.Letter, Discarded: item.Discarded, Handler: item.Handler, Reason: item.Reason}
+	return SagaTrouble{SagaMessage: sagaMessageOf(item), LetterID: item.Letter, Discarded: item.Discarded, Handler: item.Handler, Reason: item.Reason}
 }
 
 // each converts a list. The result is never nil, so that JSON shows [] for none.

@@ -10,7 +10,7 @@ import (
 const changesPerPage = 50
 
 type auditPage struct {
-	Changes []admin.Change
+	Changes []admin.AuditRecord
 	// Older is the before of the next page, or 0.
 	Older int64
 }

@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/admin"
-	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -76,8 +75,8 @@ func New(options Options) (http.Handler, error) {
 		"":          {show: c.overview},
 		"search":    {show: c.search},
 		"keys":      {show: c.keys},
-		"release":   c.claimRoute("release", "released", dedup.ActionRelease),
-		"resolve":   c.claimRoute("resolve", "resolved", dedup.ActionSettle),
+		"release":   c.claimRoute("release", "released", (*admin.Admin).ReleaseClaims),
+		"resolve":   c.claimRoute("resolve", "resolved", (*admin.Admin).ResolveClaims),
 		"queue":     {show: c.queue},
 		"pause":     c.pauseRoute("paused", c.Admin.PauseQueue),
 		"resume":    c.pauseRoute("resumed", c.Admin.ResumeQueue),

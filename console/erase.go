@@ -25,13 +25,6 @@ func erasureIn(query url.Values) admin.Erasure {
 	return admin.Erasure{Tenant: query.Get("tenant"), Caller: query.Get("caller")}
 }
 
-func totalOf(erased admin.Erased) int {
-	return erased.Replies + erased.Messages + erased.DeadLetters + erased.Sagas
-}
-
-// Total counts all that would go.
-func (p erasePage) Total() int { return totalOf(*p.Found) }
-
 // runErasure first sees that the stores answer within the usual time.
 func (c *console) runErasure(r *http.Request, erasure admin.Erasure) (admin.Erased, error) {
 	_, err := c.Admin.Migrations(r.Context())
@@ -64,10 +57,10 @@ func (c *console) erase(r *http.Request, query url.Values) (string, error) {
 	erasure := erasureIn(query)
 	n, err := c.counted(r, func(int) (int, error) {
 		erased, err := c.runErasure(r, erasure)
-		if totalOf(erased) > 0 {
-			c.logChange(r, "erased data", "tenant", erasure.Tenant, "caller", erasure.Caller, "count", totalOf(erased))
+		if erased.Total() > 0 {
+			c.logChange(r, "erased data", "tenant", erasure.Tenant, "caller", erasure.Caller, "count", erased.Total())
 		}
-		return totalOf(erased), err
+		return erased.Total(), err
 	})
 	if err != nil {
 		return "", fmt.Errorf("stopped after %s: %w", display.Plural(n, "item"), err)

@@ -25,7 +25,7 @@ func (c *console) instances(r *http.Request, _ url.Values) (view, error) {
 	page := instancesPage{
 		Instances: deployment.Instances,
 		Builds:    deployment.Builds,
-		Uneven:    slices.DeleteFunc(deployment.Handlers, func(h admin.Handler) bool { return h.State == admin.OnAll }),
+		Uneven:    slices.DeleteFunc(deployment.Handlers, func(h admin.Handler) bool { return h.State == admin.HandlerOnAll }),
 	}
 	for _, instance := range page.Instances {
 		if instance.State == admin.InstanceRunning {

@@ -46,8 +46,10 @@ func (c *console) keys(r *http.Request, query url.Values) (view, error) {
 	return view{Template: "keys", Tab: "none", Heading: "Keys", Search: page.Key, Data: page}, nil
 }
 
+type claimAction func(*admin.Admin, context.Context, ...admin.Claim) (int, error)
+
 // claimRoute asks on a GET, and applies the change on a POST.
-func (c *console) claimRoute(verb, done string, action dedup.Action) route {
+func (c *console) claimRoute(verb, done string, action claimAction) route {
 	return route{
 		show: func(r *http.Request, query url.Values) (view, error) {
 			question, err := c.claimIn(r.Context(), query)
@@ -61,7 +63,7 @@ func (c *console) claimRoute(verb, done string, action dedup.Action) route {
 	}
 }
 
-func (c *console) changeClaim(ctx context.Context, query url.Values, action dedup.Action) error {
+func (c *console) changeClaim(ctx context.Context, query url.Values, action claimAction) error {
 	question, err := c.claimIn(ctx, query)
 	claim := question.Claim
 	switch {
@@ -72,7 +74,7 @@ func (c *console) changeClaim(ctx context.Context, query url.Values, action dedu
 	case claim.State.String() != query.Get("state"):
 		return fmt.Errorf("%w, and is now %s: look it up again", admin.ErrClaimChanged, claim.State)
 	}
-	_, err = c.Admin.ChangeClaims(ctx, action, claim)
+	_, err = action(c.Admin, ctx, claim)
 	return err
 }
 

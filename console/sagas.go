@@ -24,12 +24,12 @@ func (sagasPage) Statuses() []sagas.Status { return sagas.Statuses }
 func (c *console) sagas(r *http.Request, query url.Values) (_ view, err error) {
 	page := sagasPage{Filter: admin.SagaFilter{Saga: query.Get("saga"), Status: admin.SagaStatus(query.Get("status")), Stuck: query.Get("stuck") == "true"}}
 	if query.Has("before") {
-		page.Filter.Before, err = parseID(query.Get("before"))
+		page.Filter.BeforeID, err = parseID(query.Get("before"))
 	}
 	if err == nil {
 		page.Listed, err = c.Admin.Sagas(r.Context(), page.Filter, sagasPerPage)
 	}
-	if stuck := page.Filter; err == nil && !stuck.Stuck && stuck.Before == 0 {
+	if stuck := page.Filter; err == nil && !stuck.Stuck && stuck.BeforeID == 0 {
 		stuck.Stuck = true
 		page.Stuck, err = c.Admin.Sagas(r.Context(), stuck, sagasPerPage)
 	}
@@ -61,7 +61,7 @@ func (c *console) sagaAsking(verb string) func(*http.Request, url.Values) (view,
 		page.SagaDetail, err = c.Admin.Saga(r.Context(), sagaIn(query))
 		if err == nil && verb == "skip" {
 			page.Letter, err = parseID(query.Get("letter"))
-			if err == nil && !slices.ContainsFunc(page.Troubles, func(t admin.SagaTrouble) bool { return t.Letter == page.Letter }) {
+			if err == nil && !slices.ContainsFunc(page.Troubles, func(t admin.SagaTrouble) bool { return t.LetterID == page.Letter }) {
 				err = fmt.Errorf("dead letter %d was %w among the instance's troubles", page.Letter, admin.ErrNotFound)
 			}
 		}

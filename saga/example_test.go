@@ -78,7 +78,7 @@ func Example() {
 func ExampleInstance_Requests() {
 	report := &saga.Instance[Expense]{ID: "R1"}
 	check(submit(context.Background(), report, Submit{Report: "R1"}))
-	fmt.Println(report.Requests().Timers[0].For)
+	fmt.Println(report.Requests().Timers[0].After)
 	// Output: 72h0m0s
 }
 

@@ -42,7 +42,7 @@ const (
 // Requests is what one step has asked of its instance, for a test to check.
 type Requests struct {
 	// Timers are those that were set, and Canceled the messages that were given to Cancel.
-	Timers   []Wait
+	Timers   []TimerRequest
 	Canceled []message.Message
 	// Undos are in the order in which they were added.
 	Undos             []message.Message
@@ -54,9 +54,9 @@ type Requests struct {
 	undoOptions [][]any
 }
 
-// Wait is a timer that a step has set.
-type Wait struct {
-	For     time.Duration
+// TimerRequest is a timer that a step has set.
+type TimerRequest struct {
+	After   time.Duration
 	Message message.Message
 }
 
@@ -71,7 +71,7 @@ func (s *Instance[S]) Status() Status { return cmp.Or(s.status, Running) }
 // The step fails if there is no such Timer. On an instance that has ended, it does nothing.
 func (s *Instance[S]) After(wait time.Duration, msg message.Message) {
 	s.dropTimer(msg)
-	s.requests.Timers = append(s.requests.Timers, Wait{wait, msg})
+	s.requests.Timers = append(s.requests.Timers, TimerRequest{wait, msg})
 }
 
 // Cancel withdraws the timer whose message has the type of msg, if one is set. Its step will not run, even if it is due already.
@@ -81,7 +81,7 @@ func (s *Instance[S]) Cancel(msg message.Message) {
 }
 
 func (s *Instance[S]) dropTimer(msg message.Message) {
-	s.requests.Timers = slices.DeleteFunc(s.requests.Timers, func(w Wait) bool { return valueType(w.Message) == valueType(msg) })
+	s.requests.Timers = slices.DeleteFunc(s.requests.Timers, func(w TimerRequest) bool { return valueType(w.Message) == valueType(msg) })
 }
 
 func valueType(msg message.Message) reflect.Type {

@@ -255,7 +255,7 @@ func (t *turn) setTimers(ctx context.Context) error {
 			err = errors.New("no step takes it: add a saga.Timer")
 		}
 		if err == nil {
-			err = t.SetTimer(envelope, timer.For)
+			err = t.SetTimer(envelope, timer.After)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: its timer %T: %w", t.Identity, timer.Message, err)

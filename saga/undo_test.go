@@ -149,7 +149,7 @@ func TestAReplayMendsAStuckInstance(t *testing.T) {
 		assert.Equal(w, map[string]int{"trip": 1}, must(w.admin.StuckSagas(w.Context()))(w))
 
 		w.replayAll()
-		assert.NotEqual(w, trouble.Letter, w.detail("a").Troubles[0].Letter, "it died again")
+		assert.NotEqual(w, trouble.LetterID, w.detail("a").Troubles[0].LetterID, "it died again")
 		w.fail("1", nil)
 		w.replayAll()
 		assert.Equal(w, []string{"book 1", "cancel -1"}, w.commands())
@@ -168,8 +168,8 @@ func TestADiscardedLetterKeepsItsInstanceStuckUntilItIsSkipped(t *testing.T) {
 		assert.Empty(w, w.commands())
 		assert.True(w, w.detail("a").Troubles[0].Discarded)
 
-		assert.ErrorIs(w, w.admin.SkipSagaLetters(w.Context(), ref("a"), trouble.Letter, trouble.Letter+1), admin.ErrNotFound)
-		w.do(func(ctx context.Context) error { return w.admin.SkipSagaLetters(ctx, ref("a"), trouble.Letter) })
+		assert.ErrorIs(w, w.admin.SkipSagaLetters(w.Context(), ref("a"), trouble.LetterID, trouble.LetterID+1), admin.ErrNotFound)
+		w.do(func(ctx context.Context) error { return w.admin.SkipSagaLetters(ctx, ref("a"), trouble.LetterID) })
 		assert.Equal(w, []string{"cancel -1"}, w.commands())
 		assert.Equal(w, []string{"started", "dead", "handled", "aborted", "skipped", "undo", "undone"}, w.history("a"))
 	})
@@ -179,8 +179,8 @@ func TestSkippingDeletesTheLetter(t *testing.T) {
 	onEachStore(t, func(w *world) {
 		trouble := w.stuckOnACommand()
 		w.publish(begun{"b", "0"})
-		assert.ErrorIs(w, w.admin.SkipSagaLetters(w.Context(), ref("b"), trouble.Letter), admin.ErrNotFound)
-		w.do(func(ctx context.Context) error { return w.admin.SkipSagaLetters(ctx, ref("a"), trouble.Letter) })
+		assert.ErrorIs(w, w.admin.SkipSagaLetters(w.Context(), ref("b"), trouble.LetterID), admin.ErrNotFound)
+		w.do(func(ctx context.Context) error { return w.admin.SkipSagaLetters(ctx, ref("a"), trouble.LetterID) })
 		assert.Empty(w, w.deadLetters())
 		assert.Equal(w, saga.Snapshot[trip]{ID: "a", Status: saga.Aborted, Reason: "called off", State: trip{[]string{"start book", "on abort"}}}, w.load("a"))
 	})
@@ -272,12 +272,12 @@ func TestAnOperatorCanAbortOnlyWhatIsRunning(t *testing.T) {
 		assert.ErrorIs(w, w.admin.AbortSaga(w.Context(), ref("none"), ""), admin.ErrNotFound)
 
 		list := func(filter admin.SagaFilter) (ids []string) {
-			for more := true; more; more = filter.Before != 0 {
+			for more := true; more; more = filter.BeforeID != 0 {
 				page := must(w.admin.Sagas(w.Context(), filter, 1))(w)
 				for _, i := range page.Instances {
 					ids = append(ids, i.ID)
 				}
-				filter.Before = page.NextBefore
+				filter.BeforeID = page.NextBeforeID
 			}
 			return ids
 		}

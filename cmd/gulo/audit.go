@@ -27,7 +27,7 @@ func (c auditCommand) Run(ctx context.Context, a *admin.Admin, term *terminal) e
 			p.line("No operator has changed anything.")
 			return
 		}
-		p.table(slices.Insert(each(changes, func(c admin.Change) []string {
+		p.table(slices.Insert(each(changes, func(c admin.AuditRecord) []string {
 			count := "unfinished"
 			if c.Finished {
 				count = display.Count(c.Count)

@@ -65,11 +65,11 @@ func describeHandlers(p *page, deployment admin.Deployment) {
 	for _, handler := range deployment.Handlers {
 		where := string(handler.State)
 		switch handler.State {
-		case admin.OnSome:
+		case admin.HandlerOnSome:
 			where = fmt.Sprintf("only %d of %d", handler.Running, running)
-		case admin.OnNone:
+		case admin.HandlerOnNone:
 			where = "none, last seen " + display.Relative(handler.SeenAt)
-		case admin.OnAll, admin.Retired:
+		case admin.HandlerOnAll, admin.HandlerRetired:
 		}
 		rows = append(rows, []string{handler.Operation, where, strings.Join(handler.Builds, ", ")})
 	}

@@ -86,7 +86,7 @@ func (c keysRelease) Run(ctx context.Context, a *admin.Admin, term *terminal) er
 	return c.change(ctx, a, term, claimChange{
 		question: "Release %s? Unless it meets another claim of the key, the next retry will run, even if the first run had its effect or is still going.",
 		done:     "released", result: "Released %s. The next retry will run, unless it meets another claim of the key.",
-		applies: func(admin.Claim) bool { return true }, action: dedup.ActionRelease,
+		applies: func(admin.Claim) bool { return true }, apply: (*admin.Admin).ReleaseClaims,
 	})
 }
 
@@ -96,7 +96,7 @@ func (c keysResolve) Run(ctx context.Context, a *admin.Admin, term *terminal) er
 	return c.change(ctx, a, term, claimChange{
 		question: "Mark %s as done? Retries will be refused for one window.",
 		done:     "resolved", result: "Marked %s as done. Retries will be refused.",
-		applies: admin.Claim.Resolvable, action: dedup.ActionSettle,
+		applies: admin.Claim.Resolvable, apply: (*admin.Admin).ResolveClaims,
 	})
 }
 
@@ -104,7 +104,7 @@ func (c keysResolve) Run(ctx context.Context, a *admin.Admin, term *terminal) er
 type claimChange struct {
 	question, done, result string
 	applies                func(admin.Claim) bool
-	action                 dedup.Action
+	apply                  func(*admin.Admin, context.Context, ...admin.Claim) (int, error)
 }
 
 func (c claimChoice) change(ctx context.Context, a *admin.Admin, term *terminal, change claimChange) error {
@@ -128,7 +128,7 @@ func (c claimChoice) change(ctx context.Context, a *admin.Admin, term *terminal,
 	}); err != nil {
 		return err
 	}
-	changed, err := a.ChangeClaims(ctx, change.action, claims...)
+	changed, err := change.apply(a, ctx, claims...)
 	if err != nil {
 		return fmt.Errorf("stopped after %s: %w", display.Plural(changed, "claim"), err)
 	}

@@ -34,7 +34,7 @@ type sagasList struct {
 func (c sagasList) Run(ctx context.Context, a *admin.Admin, term *terminal) error {
 	found, err := a.Sagas(ctx, admin.SagaFilter{
 		Saga: string(c.Saga), Tenant: string(c.Tenant), ID: string(c.ID),
-		Status: admin.SagaStatus(strings.ToLower(string(c.Status))), Stuck: c.Stuck, Before: int64(c.Before),
+		Status: admin.SagaStatus(strings.ToLower(string(c.Status))), Stuck: c.Stuck, BeforeID: int64(c.Before),
 	}, int(c.Limit))
 	if err != nil {
 		return err
@@ -45,8 +45,8 @@ func (c sagasList) Run(ctx context.Context, a *admin.Admin, term *terminal) erro
 			return
 		}
 		describeSagas(p, found.Instances)
-		if found.NextBefore != 0 {
-			p.line("There are more: add --before %d.", found.NextBefore)
+		if found.NextBeforeID != 0 {
+			p.line("There are more: add --before %d.", found.NextBeforeID)
 		}
 	})
 }
@@ -119,7 +119,7 @@ func describeSaga(p *page, d admin.SagaDetail) {
 		messages []admin.SagaMessage
 	}{{"timer", d.Timers}, {"command", d.Commands}, {"its start", d.Parked}} {
 		for _, m := range list.messages {
-			waits = append(waits, []string{list.kind, m.Name, cmp.Or(moment(m.Due), "now"), display.Count(m.Attempts), display.Clip(errorWidth, m.Error)})
+			waits = append(waits, []string{list.kind, m.Name, cmp.Or(moment(m.DueAt), "now"), display.Count(m.Attempts), display.Clip(errorWidth, m.Error)})
 		}
 	}
 	history := [][]string{{"WHEN", "EVENT", "MESSAGE", "SENT", "DETAIL", "TRACE"}}
@@ -137,7 +137,7 @@ func describeSaga(p *page, d admin.SagaDetail) {
 func describeTroubles(p *page, troubles []admin.SagaTrouble) {
 	rows := [][]string{{"DEAD LETTER", "HANDLER", "REASON", "ERROR"}}
 	for _, t := range troubles {
-		letter := strconv.FormatInt(t.Letter, 10)
+		letter := strconv.FormatInt(t.LetterID, 10)
 		if t.Discarded {
 			letter += ", discarded"
 		}

@@ -56,12 +56,12 @@ func (c sagaTroubles) confirmed(ctx context.Context, a *admin.Admin, term *termi
 		return detail.SagaRef, nil, err
 	}
 	for _, letter := range c.Letter {
-		if !slices.ContainsFunc(detail.Troubles, func(t admin.SagaTrouble) bool { return t.Letter == int64(letter) }) {
+		if !slices.ContainsFunc(detail.Troubles, func(t admin.SagaTrouble) bool { return t.LetterID == int64(letter) }) {
 			return detail.SagaRef, nil, fmt.Errorf("dead letter %d was %w among the instance's troubles", letter, admin.ErrNotFound)
 		}
 	}
 	chosen := slices.DeleteFunc(detail.Troubles, func(t admin.SagaTrouble) bool {
-		return (len(c.Letter) > 0 && !slices.Contains(c.Letter, positive(t.Letter))) || (t.Discarded && !discardedToo)
+		return (len(c.Letter) > 0 && !slices.Contains(c.Letter, positive(t.LetterID))) || (t.Discarded && !discardedToo)
 	})
 	switch {
 	case !detail.Stuck:
@@ -73,7 +73,7 @@ func (c sagaTroubles) confirmed(ctx context.Context, a *admin.Admin, term *termi
 		describeTroubles(p, chosen)
 		p.line(question, display.Plural(len(chosen), "dead letter"))
 	})
-	return detail.SagaRef, each(chosen, func(t admin.SagaTrouble) int64 { return t.Letter }), err
+	return detail.SagaRef, each(chosen, func(t admin.SagaTrouble) int64 { return t.LetterID }), err
 }
 
 type sagasReplay struct{ sagaTroubles }
