@@ -31,7 +31,7 @@ type deadFilter struct {
 	Handler name    `placeholder:"NAME" help:"Only for this handler."`
 	Reason  name    `placeholder:"REASON" help:"Only with this reason, such as ATTEMPTS_EXHAUSTED."`
 	Error   name    `placeholder:"TEXT" help:"Only where the error contains this text."`
-	Cause   name    `placeholder:"ID" help:"Only those of this cause, as gulo dead list --group names it."`
+	Cause   name    `placeholder:"ID" help:"Only those of this cause, as gulo dead list --causes names it."`
 	Since   instant `placeholder:"WHEN" help:"Only those that died since then: an age such as 2h, a UTC date or an RFC 3339 time."`
 	Until   instant `placeholder:"WHEN" help:"Only those that died before then."`
 }
@@ -45,7 +45,8 @@ func (f deadFilter) stored() durability.DeadFilter {
 
 type deadList struct {
 	deadFilter
-	Group  bool     `help:"Count them by cause instead, largest first."`
+	Causes bool     `xor:"count" help:"Count them by cause instead, largest first."`
+	Group  bool     `xor:"count" help:"Count them by their whole errors instead, largest group first."`
 	Limit  positive `default:"50" help:"Show at most this many."`
 	Before positive `placeholder:"ID" help:"Only lower ids, for the next page."`
 }
@@ -53,12 +54,19 @@ type deadList struct {
 func (c deadList) Run(ctx context.Context, a *admin.Admin, term *terminal) error {
 	filter := c.stored()
 	filter.BeforeID = int64(c.Before)
-	if c.Group {
-		groups, err := a.DeadCauses(ctx, filter, int(c.Limit))
+	if c.Causes {
+		causes, err := a.DeadCauses(ctx, filter, int(c.Limit))
 		if err != nil {
 			return err
 		}
-		return term.print(append([]admin.DeadCause{}, groups...), func(p *page) { describeGroups(p, groups) })
+		return term.print(append([]admin.DeadCause{}, causes...), func(p *page) { describeCauses(p, causes) })
+	}
+	if c.Group {
+		groups, err := a.DeadGroups(ctx, filter, int(c.Limit))
+		if err != nil {
+			return err
+		}
+		return term.print(append([]durability.DeadGroup{}, groups...), func(p *page) { describeGroups(p, groups) })
 	}
 
 	found, err := a.DeadLetters(ctx, filter, int(c.Limit))
@@ -80,7 +88,13 @@ func describeLetters(p *page, letters []admin.DeadLetter) {
 	}))
 }
 
-func describeGroups(p *page, causes []admin.DeadCause) {
+func describeGroups(p *page, groups []durability.DeadGroup) {
+	deadTable(p, []string{"COUNT", "LAST", "QUEUE", "HANDLER", "REASON", "ERROR"}, each(groups, func(g durability.DeadGroup) []string {
+		return []string{display.Count(g.Count), display.Relative(g.LastDiedAt), g.Queue, cmp.Or(g.Handler, g.Name), g.Reason, display.Clip(errorWidth, g.Error)}
+	}))
+}
+
+func describeCauses(p *page, causes []admin.DeadCause) {
 	deadTable(p, []string{"COUNT", "LAST", "QUEUE", "HANDLER", "REASON", "CAUSE", "ERROR"}, each(causes, func(c admin.DeadCause) []string {
 		return []string{display.Count(c.Count), display.Relative(c.LastDiedAt), c.Queue, cmp.Or(c.Handler, c.Name), c.Reason, c.ID, display.Clip(errorWidth, c.Error)}
 	}))
@@ -180,7 +194,7 @@ func confirmDead(ctx context.Context, a *admin.Admin, term *terminal, selected a
 		return err
 	}
 	return term.confirm(ctx, func(p *page) {
-		if describeGroups(p, groups[:min(len(groups), groupsInQuestion)]); len(groups) > groupsInQuestion {
+		if describeCauses(p, groups[:min(len(groups), groupsInQuestion)]); len(groups) > groupsInQuestion {
 			p.line("… and smaller groups")
 		}
 		count := display.Plural(selected.Count, "dead letter")

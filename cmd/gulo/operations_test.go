@@ -48,8 +48,11 @@ func TestDeadLettersAreChosenByTheirCause(t *testing.T) {
 		for _, failure := range []string{"order 1 is gone", "order 2 is gone", ""} {
 			s.bury("mail", failure, "{}")
 		}
-		causes := decoded[[]admin.DeadCause](s, "dead", "list", "--group")
+		assert.Len(s, decoded[[]durability.DeadGroup](s, "dead", "list", "--group"), 3, "scripts pass a group's error to --error")
+		s.fails(exitUsage, "dead", "list", "--group", "--causes")
+		causes := decoded[[]admin.DeadCause](s, "dead", "list", "--causes")
 		require.Len(s, causes, 2)
+		assert.Regexp(s, `\n2 .*`+causes[0].ID+` +order \d is gone\n`, s.says("dead", "list", "--causes"))
 		s.says("dead", "discard", "--cause", causes[1].ID, "--yes")
 		assert.Equal(s, []int64{2, 1}, s.deadIDs())
 	})
