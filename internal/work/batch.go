@@ -35,8 +35,9 @@ func runBatch(members []*member) {
 	}
 	if final {
 		for _, m := range members {
-			m.run.call.Delivery.settled = whole.call.Delivery.settled
-			m.run.call.Delivery.metOutage.Store(whole.call.Delivery.MetOutage())
+			own := m.run.call.Delivery
+			own.settled = whole.call.Delivery.settled && len(own.Receipts) > 0 // no commit removes a message from memory
+			own.metOutage.Store(whole.call.Delivery.MetOutage())
 			m.done <- err
 		}
 		return
