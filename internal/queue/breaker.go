@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gulobus/gulo/internal/port"
+	"github.com/gulobus/gulo/internal/sagas"
 )
 
 // Breaker has the fields of bus.Breaker, which documents them.
@@ -85,7 +86,7 @@ func (b *breaker) endTrial(emptyHanded *worker) {
 
 // review learns from a delivery's end. While the breaker is open, a failure is taken for the outage's, and costs no attempt.
 func (b *breaker) review(d *delivery, decided decision) decision {
-	if b == nil || !d.started {
+	if b == nil || !d.started || (decided.kind == port.Handled && d.followsFailures()) {
 		return decided
 	}
 	options, log := b.queue.Options.Breaker, b.queue.set.config.Observer.Log
@@ -117,6 +118,12 @@ func (b *breaker) review(d *delivery, decided decision) decision {
 		}
 	}
 	return decided
+}
+
+// followsFailures reports whether the message is one that an outage itself brings about, so that its success says nothing of the outage's end.
+func (d *delivery) followsFailures() bool {
+	to := d.worker.queue.set.recipients[d.Handler]
+	return to != nil && (to.IsHook || (to.Handler != nil && to.Handler.Step.Has(sagas.LinkReview)))
 }
 
 func (b *breaker) close() {
