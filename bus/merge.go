@@ -118,6 +118,12 @@ func (m merging) forEntry(entry *durability.Entry, tenant string) *durability.Me
 	if !m.unique && !m.debounce {
 		return nil
 	}
-	key := sha256.Sum256(fmt.Appendf(nil, "%t %x %x %x %x", m.debounce, entry.Queue, entry.Handler, tenant, m.name))
+	// A queue that a deploy leaves behind is worked late. A stale payload must not run from there after
+	// the last one, but neither should a unique send be dropped for a message that is stranded there.
+	within := entry.Queue
+	if m.debounce {
+		within = ""
+	}
+	key := sha256.Sum256(fmt.Appendf(nil, "%t %x %x %x %x", m.debounce, within, entry.Handler, tenant, m.name))
 	return &durability.Merge{Key: key[:], KeepLast: m.debounce, Limit: m.limit}
 }
