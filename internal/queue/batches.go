@@ -40,7 +40,7 @@ func (d *delivery) batching(to *Recipient) *work.Batching {
 
 // patienceFor shortens a batch's wait for a message that holds others up, or that cannot wait so long.
 func (d *delivery) patienceFor(wait time.Duration) time.Duration {
-	if d.Group != "" {
+	if d.Group != "" || d.worker.queue.adopted { // an adopted queue has no room to fill a batch, and no newcomers
 		wait = min(wait, briefWait)
 	}
 	if rate := d.worker.queue.Options.Rate; rate.Count > 0 {
