@@ -120,7 +120,7 @@ func warnAtStart(b *Bus) {
 		if operation.Kind == manifest.KindHandler {
 			h = b.routes.byOperation[operation.Name]
 		}
-		if !b.runner.ClaimsInStore && h != nil && h.definition.Transactional && operation.Guarantee == manifest.AtLeastOnce {
+		if !b.runner.ClaimsInStore && h != nil && h.Handler != nil && h.Handler.Transactional && operation.Guarantee == manifest.AtLeastOnce {
 			log.Warn("claims are kept apart from this handler's transaction, which therefore cannot complete them: "+
 				"after a crash between its commit and the claim's completion, a retry takes effect again",
 				"operation", operation.Name, "handler", h.Operation)
