@@ -19,7 +19,7 @@ import (
 	"github.com/gulobus/gulo/test/chaos/shop"
 )
 
-const runNames = "sealed, deploy (not with -short), saga, brokers, redis or control"
+const runNames = "sealed, saga, brokers, redis or control, or without -short also deploy or everything"
 
 func main() {
 	shop.ServeIfChild()

@@ -56,6 +56,15 @@ func plans(short bool) []plan {
 			{cutRabbit, cutRabbit, cutRabbit, alarmRabbit, killRabbit},
 		},
 	}
+	everything := plan{
+		name: "everything", keys: 10_000, faults: 150, clients: 16, rest: 400 * time.Millisecond,
+		withStandby: true, withBrokers: true, deploys: true, checkoutsInEight: 2,
+		lanes: []lane{
+			slices.Repeat(slices.Concat(rolling, instances, lane{freezeSession}), 3),
+			slices.Concat(outages, cuts, slices.Repeat(lostAnswers, 2), lane{cutKafka, cutKafka, killKafka}),
+			{cutRabbit, cutRabbit, cutRabbit, alarmRabbit, killRabbit},
+		},
+	}
 	redis := plan{
 		name: "redis", keys: 10_000, faults: 27, clients: 128, onRedis: true,
 		lanes: []lane{{killInstance, freezeInstance, restartInstance}, slices.Concat(cuts, lane{crashPostgres, dropCommit, killRedis})},
@@ -76,5 +85,5 @@ func plans(short bool) []plan {
 		redis.lanes = []lane{{killInstance, freezeInstance}, {killRedis, dropCommit}}
 		return []plan{sealed, saga, brokers, redis, control} // saga and brokers make the same rolling deploy as deploy
 	}
-	return []plan{sealed, deploy, saga, brokers, redis, control}
+	return []plan{sealed, deploy, saga, brokers, everything, redis, control}
 }
