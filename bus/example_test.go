@@ -2,15 +2,16 @@ package bus_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log"
+	"os"
+	"path/filepath"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/gulobus/gulo/bus"
-	"github.com/gulobus/gulo/durability/postgres"
+	"github.com/gulobus/gulo/durability/sqlite"
 	"github.com/gulobus/gulo/handlers"
 	"github.com/gulobus/gulo/message"
 )
@@ -61,19 +62,35 @@ func ExampleSchedule() {
 	// Output: weekday-reminder sends orders.remind at 30 9 * * MON-FRI UTC
 }
 
+// Of two transactions, only the one that commits sends its message.
 func ExampleThrough() {
-	var (
-		ctx   context.Context
-		b     *bus.Bus
-		store *postgres.Store
-	)
-	// snippet:start through
-	err := pgx.BeginFunc(ctx, store.Pool(), func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `UPDATE orders SET overdue = true WHERE id = $1`, "order-1"); err != nil {
+	ctx, reminded := context.Background(), make(chan string, 2)
+	dir, err := os.MkdirTemp("", "orders")
+	if err != nil {
+		log.Panic(err)
+	}
+	defer os.RemoveAll(dir)
+	store, err := sqlite.Open(sqlite.Options{Path: filepath.Join(dir, "orders.db")})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer store.Close(ctx)
+	b := bus.New(bus.Options{Store: store})
+	b.Register(handlers.Command(func(_ context.Context, r Remind) error {
+		reminded <- r.Order
+		return nil
+	}))
+
+	send := func(order string, end func(*sql.Tx) error) error {
+		tx, err := store.DB().BeginTx(ctx, nil)
+		if err != nil {
 			return err
 		}
-		return b.Send(ctx, Remind{Order: "order-1"}, bus.Through(store.Outbox(tx)))
-	})
-	// snippet:end
-	fmt.Println(err)
+		return errors.Join(b.Send(ctx, Remind{order}, bus.Through(store.Outbox(tx))), end(tx))
+	}
+	if err := errors.Join(b.Start(ctx), send("order-1", (*sql.Tx).Rollback), send("order-2", (*sql.Tx).Commit)); err != nil {
+		log.Panic(err)
+	}
+	fmt.Println(<-reminded, b.Stop(ctx))
+	// Output: order-2 <nil>
 }

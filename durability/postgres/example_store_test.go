@@ -29,7 +29,7 @@ func addItem(ctx context.Context, cmd AddItem) (id int64, _ error) {
 
 // snippet:end
 
-// A request that is sent twice with one key adds one row.
+// A request that is sent twice with one key adds one row to the table items (id bigserial, sku text).
 func ExampleOpen() {
 	ctx := context.Background()
 	// snippet:start open
