@@ -43,26 +43,28 @@ func place(_ context.Context, cmd placeOrder) (order, error) {
 	return order{Number: runs.Add(1), SKU: cmd.SKU}, nil
 }
 
-const placeRPC gulogrpc.Unary[placeOrder, order] = "/shop.Orders/Place"
-
-func shop(path string) fx.Option {
+func shop(path, addr string) fx.Option {
 	return fx.Options(
 		sqlite.Module(sqlite.Options{Path: path}), // or postgres.Module
 		bus.Module(bus.Options{Durability: durability.Options{EnableMessageDeduplication: true}}),
 		handlers.Supply(handlers.Request(place)),
-
-		// Over HTTP, a repeat gets the first response.
-		gulohttp.Module(gulohttp.Options{Addr: "127.0.0.1:0", Anonymous: true}),
+		gulohttp.Module(gulohttp.Options{Addr: addr, Anonymous: true}),
 		gulohttp.Endpoints(gulohttp.Post[placeOrder, order]("/orders", gulohttp.Dedup(dedup.Idempotent()))),
+	)
+}
 
-		// Over gRPC, it is refused.
+// snippet:end
+
+const placeRPC gulogrpc.Unary[placeOrder, order] = "/shop.Orders/Place"
+
+// overGRPC is a second way to the same handler. Its policy refuses a repeat, where the route's gives it the first response.
+func overGRPC() fx.Option {
+	return fx.Options(
 		gulogrpc.Module(gulogrpc.Options{Addr: "127.0.0.1:0"}),
 		gulogrpc.Services(gulogrpc.CodeFirst(placeRPC)),
 		gulogrpc.Dedup(string(placeRPC), dedup.Deduplicated()),
 	)
 }
-
-// snippet:end
 
 func main() {
 	if err := run(context.Background()); err != nil {
@@ -79,7 +81,7 @@ func run(ctx context.Context) error {
 
 	var web *gulohttp.Server
 	var rpc *gulogrpc.Server
-	app := fx.New(shop(filepath.Join(dir, "shop.db")), fx.Populate(&web, &rpc), fx.NopLogger)
+	app := fx.New(shop(filepath.Join(dir, "shop.db"), "127.0.0.1:0"), overGRPC(), fx.Populate(&web, &rpc), fx.NopLogger)
 	if err := app.Start(ctx); err != nil {
 		return err
 	}
