@@ -1,7 +1,10 @@
-.PHONY: install-check api-check api-baseline
+.PHONY: install-check released-check api-check api-baseline
 
 install-check:
 	scripts/install-check
+
+released-check:
+	scripts/with-servers scripts/released-check
 
 # With -race, apidiff reuses the packages that the tests compiled.
 APIDIFF := GOFLAGS="$(GOFLAGS) -race" bin/apidiff -m
