@@ -57,25 +57,31 @@ func (c *console) claimRoute(verb, done string, action claimAction) route {
 			return view{Template: "claim_question", Tab: "none", Heading: "Keys", Data: question}, err
 		},
 		change: func(r *http.Request, query url.Values) (string, error) {
-			err := c.once(r, func() error { return c.changeClaim(r.Context(), query, action) }, done+" a claim", "claim", query.Get("id"), "state", query.Get("state"))
+			claim, lookup := c.claimAsShown(r.Context(), query) // a second click finds none, and gets the first one's result
+			err := c.once(r, func() error {
+				if lookup != nil {
+					return lookup
+				}
+				_, err := action(c.Admin, r.Context(), claim)
+				return err
+			}, done+" a claim", "operation", claim.Operation, "claim", claim.ID, "state", claim.State.String())
 			return "keys?" + url.Values{"key": {query.Get("key")}, "done": {done}}.Encode(), err
 		},
 	}
 }
 
-func (c *console) changeClaim(ctx context.Context, query url.Values, action claimAction) error {
+// claimAsShown finds the claim that a page showed, and fails if it has changed since.
+func (c *console) claimAsShown(ctx context.Context, query url.Values) (admin.Claim, error) {
 	question, err := c.claimIn(ctx, query)
 	claim := question.Claim
 	switch {
 	case err != nil:
-		return err
 	case query.Has("claimed") && query.Get("claimed") != strconv.FormatInt(claim.ClaimedAt.UnixMicro(), 10):
-		return fmt.Errorf("%w, and is now a retry's: look it up again", admin.ErrClaimChanged)
+		err = fmt.Errorf("%w, and is now a retry's: look it up again", admin.ErrClaimChanged)
 	case claim.State.String() != query.Get("state"):
-		return fmt.Errorf("%w, and is now %s: look it up again", admin.ErrClaimChanged, claim.State)
+		err = fmt.Errorf("%w, and is now %s: look it up again", admin.ErrClaimChanged, claim.State)
 	}
-	_, err = action(c.Admin, ctx, claim)
-	return err
+	return claim, err
 }
 
 func (c *console) claimIn(ctx context.Context, query url.Values) (claimQuestion, error) {
