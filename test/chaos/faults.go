@@ -24,7 +24,7 @@ var (
 	killInstance    = fault{"instance killed", onInstance((*load).kill)}
 	freezeInstance  = fault{"instance frozen past its lease", onInstance((*load).freeze)}
 	freezeSession   = fault{"instance frozen past its Kafka session", onInstance((*load).freezePastSession)}
-	freezeFetch     = fault{"instance frozen in mid-fetch", onInstance((*load).freezeInFetch)}
+	freezeFetch     = fault{"instance frozen in mid-fetch", onTwin((*load).freezeInFetch)}
 	restartInstance = fault{"instance restarted with SIGTERM", onInstance((*load).restart)}
 	exhaustPool     = fault{"instance's pool for handlers exhausted", onInstance((*load).exhaustPool)}
 	replaceInstance = fault{"instance replaced by the other build", (*load).replaceNext}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"syscall"
 	"time"
 
@@ -60,6 +61,18 @@ func (i *instance) freezeFor(ctx context.Context, spell time.Duration) error {
 	}
 	pause.For(ctx, spell)
 	return i.Signal(syscall.SIGCONT)
+}
+
+// onTwin aims a fault at an instance whose build another runs too, so that its messages have a taker before the grace ends.
+func onTwin(strike instanceFault) func(*load, context.Context, *rand.Rand) error {
+	return func(l *load, ctx context.Context, dice *rand.Rand) error {
+		running := map[shop.Build]int{}
+		for _, i := range l.instances {
+			running[i.config.Build]++
+		}
+		twins := slices.DeleteFunc(slices.Clone(l.instances), func(i *instance) bool { return running[i.config.Build] == 1 })
+		return l.aim(ctx, strike, twins[dice.IntN(len(twins))], dice)
+	}
 }
 
 // fetchParameter is sent with every fetch, however pgx names the statement.
