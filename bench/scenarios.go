@@ -47,7 +47,7 @@ func scenarios(o options) []scenario {
 			{name: "gulo", measure: measure.NewKeys(systems.GuloSealed(systems.WithSQLTx))},
 			{name: "gulo-pgx", measure: measure.NewKeys(sealed)},
 		}},
-		{name: "route", work: "a net/http route that inserts a row in its own transaction", systems: []system{
+		{name: "route", work: "a net/http route that inserts a row in its own transaction", rounds: 9, systems: []system{
 			{name: "gulo", measure: measure.NewKeys(systems.SealingRoute)},
 			{name: "by-hand", measure: measure.NewKeys(systems.BehindHTTP(systems.ByHand))},
 		}},

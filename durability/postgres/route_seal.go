@@ -16,18 +16,30 @@ import (
 	"github.com/gulobus/gulo/internal/ambient"
 )
 
-// sealRoute takes a slot in hexadecimal, a token and a lease as text,
-// which every driver can send. seal_claim raises an error unless the token owns
-// a running claim. The timeout ends the transaction of a process that freezes
-// with the claim locked, and never lengthens one that is set.
-const sealRoute = `
-	SELECT {schema}.seal_claim($1::text::uuid, $2::int8, 3::int2, ` + markerAfter + `$3::text::interval)),
-		CASE WHEN nullif(current_setting('idle_in_transaction_session_timeout'), '0')::interval <= $3::text::interval THEN NULL
-		ELSE set_config('idle_in_transaction_session_timeout', $3::text, true) END`
+// The statements of a seal take a slot in hexadecimal, a token, and a lease twice: as an interval, and as a setting.
+// Each raises an error unless the token owns a running claim.
+const (
+	// sealRoute is an upsert since that always goes by the index, whatever the planner believes, at less cost than seal_claim.
+	// What it writes for a claim that is gone or another's is undone at once: seal_claim, given no claim, raises the error.
+	sealRoute = `
+		INSERT INTO {schema}.claims (slot, id, token, state, at_most_once, window_span, claimed_at, expires_at, sweep_at,
+			tenant, caller, operation, client_key)
+		VALUES ($1::uuid, '', 0, 1, false, '0', 'epoch', 'epoch', 'epoch', '', '', '', '')
+		ON CONFLICT (slot) DO UPDATE
+		SET state = CASE WHEN claims.token = $2::int8 AND claims.state = 1 THEN 3::int2 ELSE 1::int2 END,
+			reply = ` + markerAfter + `$3::interval), expires_at = clock_timestamp() + claims.window_span
+		RETURNING CASE WHEN state <> 3 THEN {schema}.seal_claim(NULL, NULL, NULL, NULL) END, ` + limitIdleness
 
-// sealRouteAgain is for a transaction that has sealed before, though a savepoint's rollback may have undone that.
-const sealRouteAgain = sealRoute + `
-	WHERE NOT EXISTS (SELECT FROM {schema}.claims WHERE slot = $1::text::uuid AND token = $2::int8 AND ` + hasMarker + `)`
+	// sealRouteAgain is for a transaction that has sealed before, though a savepoint's rollback may have undone that.
+	sealRouteAgain = `
+		SELECT {schema}.seal_claim($1::uuid, $2::int8, 3::int2, ` + markerAfter + `$3::interval)), ` + limitIdleness + `
+		WHERE NOT EXISTS (SELECT FROM {schema}.claims WHERE slot = $1::uuid AND token = $2::int8 AND ` + hasMarker + `)`
+
+	// limitIdleness ends the transaction of a process that freezes with the claim locked. It never lengthens a timeout that is set.
+	limitIdleness = `
+		CASE WHEN nullif(current_setting('idle_in_transaction_session_timeout'), '0')::interval <= $3::interval THEN NULL
+		ELSE set_config('idle_in_transaction_session_timeout', $4::text, true) END`
+)
 
 // abortRoute drops every savepoint, and leaves a transaction that can only roll back.
 const abortRoute = `ROLLBACK; BEGIN; DO $$ BEGIN RAISE 'the claim could not be sealed'; END $$`
@@ -75,7 +87,7 @@ func (s *Store) sealStatement(seal ambient.RouteSeal) (statement string, args []
 		statement = sealRouteAgain
 	}
 	lease := strconv.FormatInt(min(max(seal.Lease.Milliseconds(), 1), math.MaxInt32), 10) + "ms" // the range of a timeout
-	return s.sql(statement), []any{hex.EncodeToString(slotOf((*dedup.ID)(seal.ID))), seal.Token, lease}
+	return s.sql(statement), []any{hex.EncodeToString(slotOf((*dedup.ID)(seal.ID))), seal.Token, lease, lease}
 }
 
 // sealOutcome tells a claim that has changed hands from a failure.

@@ -17,6 +17,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/internal/testkit/testbus"
+	"github.com/gulobus/gulo/internal/testkit/testenv"
 	"github.com/gulobus/gulo/test/transactions/ordersdb"
 	"github.com/gulobus/gulo/transports/http/httpdedup"
 )
@@ -112,5 +113,53 @@ func TestASealShortensItsTransactionsIdleTimeoutAndNeverLengthensIt(t *testing.T
 			}))
 		})).ServeHTTP(httptest.NewRecorder(), request)
 		assert.Equal(t, want, after, before)
+	}
+}
+
+func TestASealChangesOnlyItsOwnRunningClaim(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"cache_statement", "cache_describe", "describe_exec", "exec", "simple_protocol"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			var routeURL string
+			s := postgresShop(t, func(options *postgres.Options) {
+				routeURL = withParameter(t, withParameter(t, testenv.PostgresURL(t), "search_path", options.Schema), "default_query_exec_mode", mode)
+			}).start()
+			store := s.store.(*postgres.Store)
+			pool, err := pgxpool.New(t.Context(), routeURL)
+			require.NoError(t, err)
+			defer pool.Close()
+			guard, err := httpdedup.Middleware(s.bus.Engine(), "POST /orders", dedup.Idempotent(), httpdedup.Options{Anonymous: true, Logger: testbus.Quiet.Logger})
+			require.NoError(t, err)
+			claims := func() (all string) {
+				require.NoError(t, s.db.QueryRow(`SELECT coalesce(string_agg(claims::text, ' ' ORDER BY slot), '') FROM claims`).Scan(&all))
+				return all
+			}
+			post := func(key string, route http.HandlerFunc) {
+				request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/orders", nil)
+				request.Header.Set(dedup.DefaultHeader, key)
+				guard(route).ServeHTTP(httptest.NewRecorder(), request)
+			}
+
+			for key, meanwhile := range map[string]string{
+				"gone":              `DELETE FROM claims`,
+				"another's":         `UPDATE claims SET token = token # 1`,
+				"sealed by another": `UPDATE claims SET token = token # 1, state = 3`,
+				"decided":           `UPDATE claims SET state = 3`,
+			} {
+				post(key, func(w http.ResponseWriter, r *http.Request) {
+					s.exec(meanwhile + ` WHERE state = 1`)
+					before := claims()
+					assert.ErrorIs(t, sealWithPgx(r.Context(), store, pool, key), dedup.ErrClaimLost, key)
+					assert.Equal(t, before, claims(), key)
+					w.WriteHeader(http.StatusInternalServerError)
+				})
+			}
+			post("own", func(_ http.ResponseWriter, r *http.Request) {
+				assert.NoError(t, sealWithPgx(r.Context(), store, pool, "own"))
+			})
+
+			assert.Equal(t, []string{"own"}, s.orders())
+		})
 	}
 }
