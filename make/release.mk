@@ -12,8 +12,10 @@ MODULE := github.com/gulobus/gulo
 
 # Samples are no part of the API.
 api-check: bin/apidiff
-	@changes=$$($(APIDIFF) -incompatible api/baseline.apidiff $(MODULE) 2>bin/apidiff.log) || { cat bin/apidiff.log; exit 1; }; \
-	! echo "$$changes" | grep -v -e '^$$' -e '/samples/' || { echo "these changes would break users' programs"; exit 1; }
+	@for release in api/*.apidiff; do \
+		changes=$$($(APIDIFF) -incompatible $$release $(MODULE) 2>bin/apidiff.log) || { cat bin/apidiff.log; exit 1; }; \
+		! echo "$$changes" | grep -v -e '^$$' -e '/samples/' || { echo "these changes would break programs written against $$release"; exit 1; }; \
+	done
 
 # Run it at each release, so that what was added is promised too.
 api-baseline: api-check
