@@ -68,27 +68,33 @@ func sealWithPgx(ctx context.Context, store *postgres.Store, pool *pgxpool.Pool,
 	// snippet:end
 }
 
+// post sends one request with a key through route, behind the middleware.
+func (s *shop) post(key string, route http.HandlerFunc) (reply string) {
+	s.t.Helper()
+	guard, err := httpdedup.Middleware(s.bus.Engine(), "POST /orders", dedup.Idempotent(), httpdedup.Options{Anonymous: true, Logger: testbus.Quiet.Logger})
+	require.NoError(s.t, err)
+	request, response := httptest.NewRequestWithContext(s.t.Context(), http.MethodPost, "/orders", nil), httptest.NewRecorder()
+	request.Header.Set(dedup.DefaultHeader, key)
+	guard(route).ServeHTTP(response, request)
+	return response.Body.String()
+}
+
 func TestARouteThatFailsAfterItsSealedCommitNeverRunsAgain(t *testing.T) {
 	t.Parallel()
 	s := postgresShop(t).start()
 	store := s.store.(*postgres.Store)
-	guard, err := httpdedup.Middleware(s.bus.Engine(), "POST /orders", dedup.Idempotent(), httpdedup.Options{Anonymous: true, Logger: testbus.Quiet.Logger})
-	require.NoError(t, err)
 
 	for name, place := range map[string]body{
 		"sqlc": func(ctx context.Context) error { return sealWithSqlc(ctx, store, s.db, "sqlc") },
 		"sqlx": func(ctx context.Context) error { return sealWithSqlx(ctx, store, sqlx.NewDb(s.db, "pgx"), "sqlx") },
 		"pgx":  func(ctx context.Context) error { return sealWithPgx(ctx, store, store.Pool(), "pgx") },
 	} {
-		route := guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		route := func(w http.ResponseWriter, r *http.Request) {
 			assert.NoError(t, place(r.Context()))
 			http.Error(w, "failed after the commit", http.StatusInternalServerError)
-		}))
+		}
 		for _, want := range []string{"failed after the commit", "REPLY_UNAVAILABLE"} {
-			request, response := httptest.NewRequest(http.MethodPost, "/orders", nil), httptest.NewRecorder()
-			request.Header.Set(dedup.DefaultHeader, name)
-			route.ServeHTTP(response, request)
-			assert.Contains(t, response.Body.String(), want)
+			assert.Contains(t, s.post(name, route), want)
 		}
 	}
 	assert.ElementsMatch(t, []string{"sqlc", "sqlx", "pgx"}, s.orders())
@@ -98,20 +104,16 @@ func TestASealShortensItsTransactionsIdleTimeoutAndNeverLengthensIt(t *testing.T
 	t.Parallel()
 	s := postgresShop(t).start()
 	store := s.store.(*postgres.Store)
-	guard, err := httpdedup.Middleware(s.bus.Engine(), "POST /orders", dedup.Idempotent(), httpdedup.Options{Anonymous: true})
-	require.NoError(t, err)
 
 	for before, want := range map[string]string{"0": "30s", "1d": "30s", "30001ms": "30s", "29999ms": "29999ms"} {
 		var after string
-		request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/orders", nil)
-		request.Header.Set(dedup.DefaultHeader, before)
-		guard(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		s.post(before, func(_ http.ResponseWriter, r *http.Request) {
 			ctx := r.Context()
 			assert.NoError(t, pgx.BeginFunc(ctx, store.Pool(), func(tx pgx.Tx) error {
 				_, err := tx.Exec(ctx, `SELECT set_config('idle_in_transaction_session_timeout', $1, true)`, before)
 				return errors.Join(err, store.Seal(ctx, tx), tx.QueryRow(ctx, `SHOW idle_in_transaction_session_timeout`).Scan(&after))
 			}))
-		})).ServeHTTP(httptest.NewRecorder(), request)
+		})
 		assert.Equal(t, want, after, before)
 	}
 }
@@ -129,16 +131,9 @@ func TestASealChangesOnlyItsOwnRunningClaim(t *testing.T) {
 			pool, err := pgxpool.New(t.Context(), routeURL)
 			require.NoError(t, err)
 			defer pool.Close()
-			guard, err := httpdedup.Middleware(s.bus.Engine(), "POST /orders", dedup.Idempotent(), httpdedup.Options{Anonymous: true, Logger: testbus.Quiet.Logger})
-			require.NoError(t, err)
 			claims := func() (all string) {
 				require.NoError(t, s.db.QueryRow(`SELECT coalesce(string_agg(claims::text, ' ' ORDER BY slot), '') FROM claims`).Scan(&all))
 				return all
-			}
-			post := func(key string, route http.HandlerFunc) {
-				request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/orders", nil)
-				request.Header.Set(dedup.DefaultHeader, key)
-				guard(route).ServeHTTP(httptest.NewRecorder(), request)
 			}
 
 			for key, meanwhile := range map[string]string{
@@ -147,7 +142,7 @@ func TestASealChangesOnlyItsOwnRunningClaim(t *testing.T) {
 				"sealed by another": `UPDATE claims SET token = token # 1, state = 3`,
 				"decided":           `UPDATE claims SET state = 3`,
 			} {
-				post(key, func(w http.ResponseWriter, r *http.Request) {
+				s.post(key, func(w http.ResponseWriter, r *http.Request) {
 					s.exec(meanwhile + ` WHERE state = 1`)
 					before := claims()
 					assert.ErrorIs(t, sealWithPgx(r.Context(), store, pool, key), dedup.ErrClaimLost, key)
@@ -155,7 +150,7 @@ func TestASealChangesOnlyItsOwnRunningClaim(t *testing.T) {
 					w.WriteHeader(http.StatusInternalServerError)
 				})
 			}
-			post("own", func(_ http.ResponseWriter, r *http.Request) {
+			s.post("own", func(_ http.ResponseWriter, r *http.Request) {
 				assert.NoError(t, sealWithPgx(r.Context(), store, pool, "own"))
 			})
 
