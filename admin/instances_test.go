@@ -66,6 +66,23 @@ func TestTheDeploymentSaysWhoHasEachHandler(t *testing.T) {
 	})
 }
 
+func TestTheDeploymentSumsUpEachBuild(t *testing.T) {
+	onEachStore(t, func(s site) {
+		s.join("a", "v1", time.Hour, handling("place"))
+		require.NoError(s, s.registry().StopInstance(s.Context(), "a"))
+		s.join("b", "v2", time.Hour, handling("place"))
+		s.join("c", "v1", 0, handling("place"))
+		s.join("d", "v2", time.Hour, handling("place"))
+
+		deployment := must(s.admin.Deployment(s.Context()))(s)
+		instance := func(id string) admin.Instance { return must(deployment.Instance(id))(s) }
+		assert.Equal(s, []admin.Build{
+			{Name: "v1", Silent: 1, StartedAt: instance("a").StartedAt, SeenAt: instance("c").SeenAt},
+			{Name: "v2", Running: 2, StartedAt: instance("b").StartedAt, SeenAt: instance("d").SeenAt},
+		}, deployment.Builds)
+	})
+}
+
 func TestOnlyWhatIsGoneCanBeForgotten(t *testing.T) {
 	onEachStore(t, func(s site) {
 		s.join("old", "v1", 0, handling("place", "receipt", "audit"))

@@ -35,6 +35,7 @@ func TestInstancesAreShownAndForgottenAfterAQuestion(t *testing.T) {
 	assert.Regexp(t, `(?s)placed/receipt.*1 of 2<small>v2.*&lt;b&gt;v0.*silent`, page)
 	assert.Contains(t, page, `href="forget?handler=placed%2ffax%26co"`)
 	assert.NotContains(t, page, "forget?instance=b")
+	assert.Regexp(t, `&lt;b&gt;v0</th>\s+<td[^>]*"Running">0</td>\s+<td[^>]*"Silent">1<`, page)
 
 	assert.Contains(t, s.page("/forget?handler=placed%2ffax%26co"), `action="forget?handler=placed%2ffax%26co&instance="`)
 	assert.Contains(t, s.page("/forget?instance=a"), "placed/fax&amp;co", "asking changed nothing")

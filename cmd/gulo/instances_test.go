@@ -35,6 +35,7 @@ func TestInstancesAreListedAndForgotten(t *testing.T) {
 		s.join("c", "v2", time.Hour, "place", "placed/receipt")
 
 		assert.Regexp(s, `(?s)a +pod +v0 +silent.*c +pod +v2 +running.*place +all +v1, v2\n.*placed/fax +none, last seen.*placed/receipt +only 1 of 2 +v2\n`, s.says("instances"))
+		assert.Regexp(s, `BUILD +RUNNING +SILENT.*\nv0 +0 +1 .*\nv1 +1 +0 `, s.says("instances"))
 		assert.Equal(s, []string{"place", "placed/receipt"}, decoded[admin.Deployment](s, "instances", "list").Instances[2].Handlers)
 
 		assert.Contains(s, s.fails(exitUsage, "instances", "forget", "place", "--yes"), "still running")

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -164,6 +165,23 @@ func TestBaggageReachesServedAndQueuedHandlers(t *testing.T) {
 	assert.Equal(t, "gold plus", testbus.Receive(t, plans))
 	require.NoError(t, caller.Send(ctx, job{}))
 	assert.Equal(t, "gold plus", testbus.Receive(t, plans))
+}
+
+func TestARequestsIDBecomesItsCorrelationID(t *testing.T) {
+	n, seen := newServer(t), make(chan string, 1)
+	n.join(bus.Options{}, handlers.Set{handlers.Command(func(ctx context.Context, _ job) error {
+		envelope, _ := message.EnvelopeFrom(ctx)
+		seen <- envelope.CorrelationID
+		return nil
+	})}, gulonats.Serve[job]("rpc.run"))
+	correlationOf := func(id string) string {
+		_, err := n.conn.RequestMsg(&nats.Msg{Subject: "rpc.run", Data: []byte(`{}`), Header: nats.Header{"X-Request-Id": {id}}}, testbus.Patience)
+		require.NoError(t, err)
+		return testbus.Receive(t, seen)
+	}
+
+	assert.Equal(t, "req-1", correlationOf("req-1"))
+	assert.Len(t, correlationOf(strings.Repeat("x", 300)), 36, "a UUID takes the place of an id that is too long")
 }
 
 func TestStartUpNamesEveryProblem(t *testing.T) {
