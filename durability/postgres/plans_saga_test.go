@@ -34,9 +34,9 @@ const fillSagas = `
 func TestTheCostOfASagasStepDoesNotDependOnStatistics(t *testing.T) {
 	t.Parallel()
 	url := testenv.PostgresServer(t, "shared_preload_libraries=pg_stat_statements", "autovacuum=off", "fsync=off").URL()
-	m, options := meter{url, operatorSession(t, url)}, postgres.Options{URL: with(t, url, "pool_max_conns", "1")}
+	m := meter{url, operatorSession(t, url)}
 	runSQL(t, m.conn, `CREATE EXTENSION pg_stat_statements`)
-	store := storeWithTables(t, options)
+	store := storeWithTables(t, m.options(t))
 	// The server settles on one plan for a statement after five runs.
 	warm := func(store *postgres.Store) {
 		for range 7 {
@@ -55,7 +55,7 @@ func TestTheCostOfASagasStepDoesNotDependOnStatistics(t *testing.T) {
 	warm(store)
 	runSQL(t, m.conn, fillSagas)
 	check("an empty table, and plans made then", store)
-	check("an empty table", open(t, options))
+	check("an empty table", open(t, m.options(t)))
 	runSQL(t, m.conn, `ANALYZE`)
 	check("a full table", store)
 }

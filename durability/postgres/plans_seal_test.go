@@ -20,9 +20,9 @@ func TestTheCostOfSealsTakeoversAndTheInboxDoesNotDependOnStatistics(t *testing.
 	t.Parallel()
 	const rows = 30_000
 	url := testenv.PostgresServer(t, "shared_preload_libraries=pg_stat_statements", "autovacuum=off", "fsync=off").URL()
-	m, options := meter{url, operatorSession(t, url)}, postgres.Options{URL: with(t, url, "pool_max_conns", "1")}
+	m := meter{url, operatorSession(t, url)}
 	runSQL(t, m.conn, `CREATE EXTENSION pg_stat_statements`)
-	store := storeWithTables(t, options)
+	store := storeWithTables(t, m.options(t))
 	fill := func() {
 		require.NoError(t, store.Enqueue(t.Context(), entriesFor(rows, func(i int, e *durability.Entry) {
 			inOwnGroup(i, e)
@@ -49,7 +49,7 @@ func TestTheCostOfSealsTakeoversAndTheInboxDoesNotDependOnStatistics(t *testing.
 	warm(store)
 	fill()
 	check("an empty table, and plans made then", store)
-	check("an empty table", open(t, options))
+	check("an empty table", open(t, m.options(t)))
 	runSQL(t, m.conn, `ANALYZE`)
 	check("a full table", store)
 }

@@ -21,6 +21,13 @@ type meter struct {
 	conn *pgx.Conn
 }
 
+// options keep a store to one session in each pool, since a new session also
+// reads the catalog. A NOTIFY in the background would push a call onto another.
+func (m meter) options(t *testing.T) postgres.Options {
+	t.Helper()
+	return postgres.Options{URL: with(t, m.url, "pool_max_conns", "1"), DisableListen: true}
+}
+
 func (m meter) buffers(t *testing.T, work func()) int {
 	t.Helper()
 	runSQL(t, m.conn, `SELECT pg_stat_statements_reset()`)
@@ -98,7 +105,7 @@ func hotStatements(t *testing.T, m meter, store *postgres.Store, n int) map[stri
 
 func costDoesNotDependOnStatistics(t *testing.T, m meter) {
 	const rows = 30_000
-	store := storeWithTables(t, postgres.Options{URL: m.url})
+	store := storeWithTables(t, m.options(t))
 	fill := func() {
 		require.NoError(t, store.Enqueue(t.Context(), entriesFor(rows, func(i int, e *durability.Entry) {
 			e.Group, e.Ticket = e.MessageID, e.MessageID
@@ -122,7 +129,7 @@ func costDoesNotDependOnStatistics(t *testing.T, m meter) {
 	hotStatements(t, m, store, 4)
 	fill()
 	check("an empty table, and plans made then", store)
-	check("an empty table", open(t, postgres.Options{URL: m.url}))
+	check("an empty table", open(t, m.options(t)))
 	runSQL(t, m.conn, `ANALYZE`)
 	check("a full table", store)
 }
@@ -147,7 +154,7 @@ func medianFetch(t *testing.T, m meter, store *postgres.Store, selection durabil
 }
 
 func costStaysLevelUnderAnOldSnapshot(t *testing.T, m meter) {
-	store := storeWithTables(t, postgres.Options{URL: m.url})
+	store := storeWithTables(t, m.options(t))
 	runSQL(t, operatorSession(t, m.url), `BEGIN ISOLATION LEVEL REPEATABLE READ`, `SELECT 1`)
 	var groups int
 	inNewGroup := func(_ int, e *durability.Entry) { groups++; inOwnGroup(groups, e) }
@@ -158,7 +165,7 @@ func costStaysLevelUnderAnOldSnapshot(t *testing.T, m meter) {
 		INSERT INTO gulo.envelopes (visible_at, blocked, queue, group_key, name, handler, message_id, ticket)
 		SELECT now() - random() * interval '10 minutes', false, 'q', 'old' || n, '', '', '', '' FROM generate_series(1, 20000) AS n`,
 		`DELETE FROM gulo.envelopes`)
-	store = open(t, postgres.Options{URL: m.url})
+	store = open(t, m.options(t))
 	for numberFrom(t, m.conn, `SELECT count(*) FROM gulo.changed_groups`) > 0 {
 		fetchUpTo(t, store, 1)
 	}
@@ -175,7 +182,7 @@ func costStaysLevelUnderAnOldSnapshot(t *testing.T, m meter) {
 }
 
 func costIgnoresOtherHandlersEntries(t *testing.T, m meter) {
-	store := storeWithTables(t, postgres.Options{URL: m.url})
+	store := storeWithTables(t, m.options(t))
 	require.NoError(t, store.Enqueue(t.Context(), entriesFor(30_000, func(_ int, e *durability.Entry) {
 		e.Handler, e.At = "another", time.Now().Add(-time.Minute)
 	})))
@@ -183,7 +190,7 @@ func costIgnoresOtherHandlersEntries(t *testing.T, m meter) {
 }
 
 func costOfQueueNamesIgnoresLength(t *testing.T, m meter) {
-	store := storeWithTables(t, postgres.Options{URL: m.url})
+	store := storeWithTables(t, m.options(t))
 	require.NoError(t, store.Enqueue(t.Context(), entriesFor(20_000, func(i int, e *durability.Entry) {
 		if i%2 == 0 {
 			e.Queue, e.Group = "grouped", "g"
