@@ -17,6 +17,7 @@ import (
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -215,7 +216,7 @@ func TestABatchDoesNotWaitWhereThatWouldHarm(t *testing.T) {
 					require.NoError(t, b.Send(message.WithCaller(t.Context(), message.Caller{Tenant: strconv.Itoa(n % 3)}), job{strconv.Itoa(n)}, options...))
 				}
 				// The last two may wait, since they leave a slot free.
-				eventually(t, "batches run", func() bool { return len(db.effects()) >= 4 })
+				testbus.Eventually(t, "batches run", func() bool { return len(db.effects()) >= 4 })
 			})
 		})
 	}
@@ -230,7 +231,7 @@ func TestABatchThatIsFillingObeysAPause(t *testing.T) {
 		require.NoError(t, b.Send(t.Context(), job{}))
 		db.awaitNo("envelopes WHERE token IS NULL")
 		require.NoError(t, db.open().(durability.QueuePauser).SetQueuePaused(t.Context(), "default", true))
-		eventually(t, "the pause is known", func() bool { return read("gulo.queue.paused")[""] == 1 })
+		testbus.Eventually(t, "the pause is known", func() bool { return read("gulo.queue.paused")[""] == 1 })
 
 		require.NoError(t, stop(b, patience)) // which ends the batch's wait
 		assert.Empty(t, sizes.all())

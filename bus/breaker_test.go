@@ -11,6 +11,7 @@ import (
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 )
 
 func TestABreakerRidesOutAnOutageOnEveryInstance(t *testing.T) {
@@ -37,7 +38,7 @@ func TestABreakerRidesOutAnOutageOnEveryInstance(t *testing.T) {
 		}
 		began := time.Now()
 		db.sendJobs(buses[0], waiting)
-		eventually(t, "many trials fail, and the metrics say so", func() bool {
+		testbus.Eventually(t, "many trials fail, and the metrics say so", func() bool {
 			return calls.Load() > instances*(failures+concurrency+10) && read("gulo.queue.breaker_open")[""] == 1
 		})
 		assert.True(t, buses[instances-1].Manifest().Queues[0].Breaker.Open)
@@ -87,6 +88,6 @@ func TestAStopDoesNotWaitForTheBreakerOfAQueueInMemory(t *testing.T) {
 	options := defaultQueue(bus.QueueOptions{Breaker: bus.Breaker{Failures: 1, Pause: time.Hour}})
 	b := start(t, newBus(t, options), handlers.Command(func(context.Context, job) error { return errBoom }, attempts(2)))
 	require.NoError(t, b.Send(t.Context(), job{}))
-	eventually(t, "the breaker opens", func() bool { return b.Manifest().Queues[0].Breaker.Open })
+	testbus.Eventually(t, "the breaker opens", func() bool { return b.Manifest().Queues[0].Breaker.Open })
 	assert.NoError(t, receive(t, inBackground(func() error { return b.Stop(context.Background()) })))
 }

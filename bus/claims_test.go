@@ -19,6 +19,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -300,7 +301,7 @@ func TestAKeyRunsAgainAfterItsWindowWithoutASweep(t *testing.T) {
 	onEachStore(t, func(t *testing.T, db *database) {
 		var runs counter
 		b := db.instance(handlers.Request(runs.handle, idempotent(dedup.Window(50*time.Millisecond))))
-		eventually(t, "a second run", func() bool {
+		testbus.Eventually(t, "a second run", func() bool {
 			reply, err := place(t.Context(), b, "k")
 			require.NoError(t, err)
 			return reply == "2"

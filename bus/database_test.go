@@ -19,6 +19,7 @@ import (
 	"github.com/gulobus/gulo/durability/sqlite"
 	"github.com/gulobus/gulo/handlers"
 	"github.com/gulobus/gulo/internal/testkit/servers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/internal/testkit/testenv"
 )
 
@@ -153,7 +154,7 @@ func (db *database) count(rows string) (n int) {
 
 func (db *database) awaitNo(rows string) {
 	db.t.Helper()
-	eventually(db.t, "no rows in "+rows, func() bool { return db.count(rows) == 0 })
+	testbus.Eventually(db.t, "no rows in "+rows, func() bool { return db.count(rows) == 0 })
 }
 
 // write has an effect in the handler's transaction.

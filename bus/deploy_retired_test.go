@@ -14,6 +14,7 @@ import (
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
 	"github.com/gulobus/gulo/internal/port"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/manifest"
 )
 
@@ -55,7 +56,7 @@ func TestARetiredSubscriberIsServedWhileItRunsAndThenDroppedAndCounted(t *testin
 
 				require.NoError(t, stop(older, patience))
 				db.assertSettled()
-				eventually(t, "each is counted", func() bool { return discardedDeliveries(t, reader) == len(events) })
+				testbus.Eventually(t, "each is counted", func() bool { return discardedDeliveries(t, reader) == len(events) })
 				db.awaitDeliveriesFor(newer, "orders.placed/audit")
 			})
 		})

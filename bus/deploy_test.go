@@ -13,6 +13,7 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 )
 
 // shortGrace is for tests that wait for the grace to pass. The default one never does.
@@ -44,7 +45,7 @@ func publishEach(t *testing.T, b *bus.Bus, events []placed, options ...bus.SendO
 // awaitDeliveriesFor waits until an instance, on publishing, stores a delivery for exactly these handlers.
 func (db *database) awaitDeliveriesFor(b *bus.Bus, operations ...string) {
 	db.t.Helper()
-	eventually(db.t, fmt.Sprint("deliveries for ", operations), func() bool {
+	testbus.Eventually(db.t, fmt.Sprint("deliveries for ", operations), func() bool {
 		require.NoError(db.t, b.Publish(db.t.Context(), placed{}, bus.Delay(time.Hour), bus.Ticket("probe")))
 		matches := db.count(`envelopes WHERE ticket = 'probe'`) == len(operations)
 		for _, operation := range operations {
@@ -58,7 +59,7 @@ func (db *database) awaitDeliveriesFor(b *bus.Bus, operations ...string) {
 
 func (db *database) awaitDeadLetters(n int) {
 	db.t.Helper()
-	eventually(db.t, fmt.Sprint(n, " dead letters"), func() bool { return db.count("dead_letters") == n })
+	testbus.Eventually(db.t, fmt.Sprint(n, " dead letters"), func() bool { return db.count("dead_letters") == n })
 }
 
 func (db *database) replayAll(want int) {

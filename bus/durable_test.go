@@ -19,6 +19,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -83,7 +84,7 @@ func TestAttemptsSurviveARestart(t *testing.T) {
 			handlers.Retry(handlers.RetryRule{Attempts: 2, Delay: time.Hour}))
 		a := db.instance(h)
 		require.NoError(t, a.Send(t.Context(), job{}))
-		eventually(t, "a failed attempt", func() bool { return db.count("envelopes WHERE attempts = 1") == 1 })
+		testbus.Eventually(t, "a failed attempt", func() bool { return db.count("envelopes WHERE attempts = 1") == 1 })
 		require.NoError(t, stop(a, patience))
 
 		store := db.open()
@@ -134,7 +135,7 @@ func TestAMessageWhoseWorkersKeepVanishingBecomesADeadLetter(t *testing.T) {
 		store, sender := db.open(), db.instanceWith(sendOnly(), handlers.Command(jobs.handle))
 		// A worker that crashes leaves nothing but a lease.
 		crash := func(messages int) {
-			eventually(t, "a fetch", func() bool {
+			testbus.Eventually(t, "a fetch", func() bool {
 				fetched, err := store.Fetch(t.Context(), "default", 10, time.Microsecond)
 				require.NoError(t, err)
 				return len(fetched) == messages
@@ -273,7 +274,7 @@ func TestStoredMessagesCanBeDelayedCanceledAndExpired(t *testing.T) {
 		}
 		require.NoError(t, b.Execute(ctx, charge{"canceled by a handler"}))
 		require.ErrorIs(t, b.Execute(ctx, charge{"spared"}), errBoom)
-		eventually(t, "only two messages wait", func() bool { return db.count("envelopes") == 2 })
+		testbus.Eventually(t, "only two messages wait", func() bool { return db.count("envelopes") == 2 })
 		assert.Equal(t, []job{{"soon"}}, jobs.all())
 
 		_, err := store.RunScheduled(ctx)

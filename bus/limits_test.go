@@ -19,6 +19,7 @@ import (
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/durability/sqlite"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/manifest"
 )
 
@@ -156,7 +157,7 @@ func TestAnAdoptedQueueKeepsItsLimits(t *testing.T) {
 		_, err := store.RunScheduled(t.Context())
 		require.NoError(t, err)
 
-		eventually(t, "the burst is handled", func() bool { return db.count("envelopes") <= 8 })
+		testbus.Eventually(t, "the burst is handled", func() bool { return db.count("envelopes") <= 8 })
 		assert.Positive(t, fetches.Load())
 		assert.Len(t, handled.all(), 2)
 	})
@@ -193,7 +194,7 @@ func TestTheManifestAndMetricsShowLimits(t *testing.T) {
 	assert.Equal(t, []manifest.Queue{{
 		Name: "default", Durable: true, Concurrency: 100, GlobalConcurrency: 4, Rate: manifest.Rate{Count: 30, Per: manifest.Duration(time.Minute)},
 	}}, b.Manifest().Queues)
-	eventually(t, "the rate shows", func() bool { return read("gulo.queue.rate_limit")[""] == 0.5 })
+	testbus.Eventually(t, "the rate shows", func() bool { return read("gulo.queue.rate_limit")[""] == 0.5 })
 	assert.Equal(t, map[string]float64{"": 4}, read("gulo.queue.concurrency_limit"))
 }
 

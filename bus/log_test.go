@@ -32,7 +32,7 @@ func TestEveryLineAboutAMessageCarriesItsIDsOnce(t *testing.T) {
 	traced := observe.Extract(t.Context(), "00-"+traceID+"-00f067aa0ba902b7-01", "")
 	require.NoError(t, b.Send(traced, charge{"card-7"}, bus.Correlation("req-1")))
 
-	eventually(t, "it dies", func() bool { return len(log.With("became a dead letter")) == 1 })
+	testbus.Eventually(t, "it dies", func() bool { return len(log.With("became a dead letter")) == 1 })
 	want := "message_id=" + receive(t, ids) + " key=card-7 correlation_id=req-1 trace_id=" + traceID
 	for _, what := range []string{"msg=charging", "a handler panicked", "will be tried again", "became a dead letter"} {
 		require.NotEmpty(t, log.With(what), what)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -83,13 +84,6 @@ func stop(b *bus.Bus, limit time.Duration) error {
 }
 
 func ignore[M message.Message](context.Context, M) error { return nil }
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for giveUp := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		require.True(t, time.Now().Before(giveUp), "never happened: %s", what)
-	}
-}
 
 func receive[T any](t *testing.T, c <-chan T) T {
 	t.Helper()
@@ -169,7 +163,7 @@ func (j *journal[T]) handle(_ context.Context, entry T) error {
 
 func (j *journal[T]) await(t *testing.T, n int) []T {
 	t.Helper()
-	eventually(t, "enough entries in the journal", func() bool { return len(j.all()) >= n })
+	testbus.Eventually(t, "enough entries in the journal", func() bool { return len(j.all()) >= n })
 	return j.all()
 }
 
@@ -197,7 +191,7 @@ func (l *logbook) logger() *slog.Logger {
 
 func (l *logbook) await(t *testing.T, phrase string) {
 	t.Helper()
-	eventually(t, "a log line with "+phrase, func() bool { return strings.Contains(l.String(), phrase) })
+	testbus.Eventually(t, "a log line with "+phrase, func() bool { return strings.Contains(l.String(), phrase) })
 }
 
 // lines returns those that have a phrase.

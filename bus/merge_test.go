@@ -15,6 +15,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -143,7 +144,7 @@ func TestSendsThatNeverStopCannotPutOffADebouncedRun(t *testing.T) {
 			runs.Add(1)
 			return nil
 		}))
-		eventually(t, "three runs", func() bool {
+		testbus.Eventually(t, "three runs", func() bool {
 			require.NoError(t, b.Send(t.Context(), job{}, bus.Debounce("n", time.Hour), bus.DebounceLimit(100*time.Millisecond)))
 			return runs.Load() >= 3
 		})

@@ -16,6 +16,7 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -187,7 +188,7 @@ func TestAPanicInAnyHookFailsOnlyItsCallAndCommitsNothing(t *testing.T) {
 		for _, hook := range append(queued, "none") {
 			require.NoError(t, b.Send(t.Context(), touchy{hook}))
 		}
-		eventually(t, "a failed attempt of each", func() bool {
+		testbus.Eventually(t, "a failed attempt of each", func() bool {
 			return db.count("dead_letters")+db.count("envelopes WHERE attempts > 0") == len(queued) && len(db.effects()) > 0
 		})
 		assert.Equal(t, []string{"none"}, db.effects())

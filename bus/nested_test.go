@@ -18,6 +18,7 @@ import (
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/sqlite"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 )
 
 // nest starts a bus whose order handler is outer. Its jobs have an effect of their name, and the one named "bad" then fails.
@@ -152,7 +153,7 @@ func TestAnInnerCallDoesNotWaitForARepeatThatWaitsForItsTransaction(t *testing.T
 	outer := inBackground(func() error { return b.Execute(t.Context(), charge{}) })
 	receive(t, g.entered)
 	direct := inBackground(func() error { return b.Execute(t.Context(), job{}, bus.Key("k")) })
-	eventually(t, "the direct call waits for the lock", store.met.Load)
+	testbus.Eventually(t, "the direct call waits for the lock", store.met.Load)
 	g.open()
 	require.ErrorIs(t, receive(t, outer), dedup.ErrInFlight)
 	require.NoError(t, receive(t, direct))

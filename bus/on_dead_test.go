@@ -13,6 +13,7 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -52,7 +53,7 @@ func TestRetryAfterIsTheLeastPause(t *testing.T) {
 		}, attempts(2)))
 		require.NoError(t, b.Send(t.Context(), job{}))
 		var waiting []durability.Entry
-		eventually(t, "the retry is scheduled", func() bool {
+		testbus.Eventually(t, "the retry is scheduled", func() bool {
 			waiting, _ = store.ScheduledEntries(t.Context(), 1)
 			return len(waiting) == 1
 		})
@@ -84,7 +85,7 @@ func TestOnDeadHearsOfEveryEnd(t *testing.T) {
 					require.NoError(t, b.Send(ctx, job{name}, bus.Header("trace", "7")))
 				}
 				require.NoError(t, b.Send(ctx, job{"late"}, bus.Header("trace", "7"), bus.Group("g"), bus.ExpireAt(time.Now().Add(-time.Second))))
-				eventually(t, "four hooks ran", func() bool { return len(db.effects()) == 4 })
+				testbus.Eventually(t, "four hooks ran", func() bool { return len(db.effects()) == 4 })
 				db.awaitNo("envelopes")
 				assert.Equal(t, []string{
 					"discarded [] unwanted", "exhausted [DECLINED] charge: the card was declined", "late [EXPIRED] the message expired", "permanent [] boom",
@@ -105,7 +106,7 @@ func TestAFailingHookIsRetriedAndDiesAlone(t *testing.T) {
 					return errors.Join(db.write(ctx, "undone"), cause)
 				})))
 		require.NoError(t, b.Send(t.Context(), job{}))
-		eventually(t, "the hook is dead", func() bool { return db.count("dead_letters WHERE handler = 'jobs.run#dead'") == 1 })
+		testbus.Eventually(t, "the hook is dead", func() bool { return db.count("dead_letters WHERE handler = 'jobs.run#dead'") == 1 })
 		assert.Equal(t, []int{1, 2, 3}, tries.all())
 		assert.Empty(t, db.effects())
 		assert.Zero(t, db.count("envelopes"))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 )
 
 // ago is a time in the past, as the database's tables hold one.
@@ -54,7 +55,7 @@ func TestARunningBusRecordsTheLevelsOfItsQueues(t *testing.T) {
 		require.NoError(t, b.Send(t.Context(), job{}))
 	}
 
-	for giveUp := time.Now().Add(3 * time.Minute); db.count(`queue_levels WHERE queue = 'mail' AND ready = 2`) == 0; time.Sleep(100 * time.Millisecond) {
-		require.True(t, time.Now().Before(giveUp), "no level was recorded")
-	}
+	testbus.EventuallyWithin(t, 3*time.Minute, "a level is recorded", func() bool {
+		return db.count(`queue_levels WHERE queue = 'mail' AND ready = 2`) > 0
+	})
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 )
 
 // impatient gives up on a store soon, so tests that use it retry even when all is well.
@@ -103,7 +104,7 @@ func TestASuccessWithSendsWaitsForAStoreThatIsBrieflyAway(t *testing.T) {
 
 				restore := takeAway()
 				g.open()
-				eventually(t, "a wait for the store", func() bool { return store.refused.Load() >= 2 || len(g.entered) > 0 })
+				testbus.Eventually(t, "a wait for the store", func() bool { return store.refused.Load() >= 2 || len(g.entered) > 0 })
 				restore()
 				require.NoError(t, receive(t, first))
 				db.awaitNo("envelopes")
@@ -149,7 +150,7 @@ func TestAStoreThatIsAwayCostsAMessageNoAttempt(t *testing.T) {
 
 		restore := takeAway()
 		g.open()
-		eventually(t, "a transaction that cannot begin", func() bool { return store.refused.Load() > 0 })
+		testbus.Eventually(t, "a transaction that cannot begin", func() bool { return store.refused.Load() > 0 })
 		restore()
 		db.awaitNo("envelopes")
 		assert.Equal(t, want, db.effects())
@@ -183,7 +184,7 @@ func TestRunningOutOfTimeWhileWaitingForATransactionCostsNoAttempt(t *testing.T)
 
 		thaw := freeze()
 		g.open()
-		eventually(t, "a transaction that cannot begin", func() bool { return store.refused.Load() > 0 })
+		testbus.Eventually(t, "a transaction that cannot begin", func() bool { return store.refused.Load() > 0 })
 		thaw()
 		db.awaitNo("envelopes")
 		assert.Equal(t, []string{"effect"}, db.effects())
@@ -263,7 +264,7 @@ func TestTenThousandCallersOnAFrozenStoreAreRefusedAndThenServed(t *testing.T) {
 	}
 	assert.Greater(t, turnedAway, callers/2)
 	assert.EqualValues(t, 1, runs.Load())
-	eventually(t, "no goroutine is left for each caller", func() bool { return runtime.NumGoroutine() < goroutines+100 })
+	testbus.Eventually(t, "no goroutine is left for each caller", func() bool { return runtime.NumGoroutine() < goroutines+100 })
 
 	proxy.Resume()
 	require.NoError(t, errors.Join(atOnce(200, func(i int) (err error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 )
 
 // enlisted is a transaction of the application's own.
@@ -111,11 +112,11 @@ func TestNotificationsWakeOtherInstancesAndResumeAfterTheirConnectionEnds(t *tes
 	}
 
 	exchange(3)
-	eventually(t, "health shows the loss", func() bool {
+	testbus.Eventually(t, "health shows the loss", func() bool {
 		db.exec(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1 AND query LIKE 'LISTEN%'`, db.schema)
 		return deaf()
 	})
 	assert.True(t, worker.Health(t.Context()).Ready)
 	exchange(3) // the first is announced while nobody listens
-	eventually(t, "health shows the recovery", func() bool { return !deaf() })
+	testbus.Eventually(t, "health shows the recovery", func() bool { return !deaf() })
 }

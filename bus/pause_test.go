@@ -10,6 +10,7 @@ import (
 	"github.com/gulobus/gulo/bus"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 )
 
 func TestAPauseOutlastsRestartsAndHoldsOnlyItsQueue(t *testing.T) {
@@ -23,7 +24,7 @@ func TestAPauseOutlastsRestartsAndHoldsOnlyItsQueue(t *testing.T) {
 				options := defaultQueue(bus.QueueOptions{})
 				read := gauges(t, &options)
 				buses = append(buses, db.instanceWith(options, handlers.Command(jobs.handle), handlers.Command(charges.handle, handlers.Queue("cards"))))
-				defer eventually(t, "the metrics show the pause", func() bool { return read("gulo.queue.paused")[""] == 1 })
+				defer testbus.Eventually(t, "the metrics show the pause", func() bool { return read("gulo.queue.paused")[""] == 1 })
 			}
 			operator, err := admin.New(admin.Options{Store: db.open()})
 			require.NoError(t, err)

@@ -16,6 +16,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 )
 
 // scaled shrinks a load on SQLite, which the race detector slows many times over.
@@ -64,7 +65,7 @@ func TestTwoSweepersDrainABacklogWhileItsKeysAreClaimedAgain(t *testing.T) {
 		sweeping := bus.Options{Durability: durability.Options{SweepInterval: 20 * time.Millisecond}}
 		a, b := db.instanceWith(sweeping, h), db.instanceWith(sweeping, h)
 		placeAll(t, a, "", reused)
-		eventually(t, "the backlog drains", func() bool {
+		testbus.Eventually(t, "the backlog drains", func() bool {
 			time.Sleep(100 * time.Millisecond) // counting is costly
 			return db.count("claims") == reused+locked
 		})
@@ -93,7 +94,7 @@ func TestRowsHeapAndGoroutinesReturnToTheBaselineAfterManyKeys(t *testing.T) {
 			placeAll(t, b, "", db.scaled(50_000))
 			db.awaitNo("claims")
 			// Connection pools may have grown. Keeping 50,000 IDs alone would take 2 MB.
-			eventually(t, "the baseline", func() bool { return runtime.NumGoroutine() <= goroutines+10 && heap() < bytes+1<<20 })
+			testbus.Eventually(t, "the baseline", func() bool { return runtime.NumGoroutine() <= goroutines+10 && heap() < bytes+1<<20 })
 			assert.EqualValues(t, 200+db.scaled(50_000), runs.Load())
 		})
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/durability/sqlite"
 	"github.com/gulobus/gulo/handlers"
+	"github.com/gulobus/gulo/internal/testkit/testbus"
 	"github.com/gulobus/gulo/message"
 )
 
@@ -140,7 +141,7 @@ func TestAStartThatTimesOutLeavesNothingRunning(t *testing.T) {
 			app := fx.New(append(db.modules(bus.Options{}), handlers.Supply(handlers.Command(ignore[job])), fx.Populate(&b),
 				fx.Invoke(func(lifecycle fx.Lifecycle) { lifecycle.Append(slow) }))...)
 			require.ErrorIs(t, app.Start(starting), context.Canceled)
-			eventually(t, "the end of every goroutine", func() bool { return goleak.Find(before) == nil })
+			testbus.Eventually(t, "the end of every goroutine", func() bool { return goleak.Find(before) == nil })
 			assert.False(t, b.Health(t.Context()).Live)
 		})
 	}

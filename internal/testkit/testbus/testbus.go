@@ -78,7 +78,13 @@ func New(t testing.TB, options bus.Options) *bus.Bus {
 // Eventually waits for something to hold.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for giveUp := time.Now().Add(Patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	EventuallyWithin(t, Patience, what, holds)
+}
+
+// EventuallyWithin is Eventually for what takes longer than Patience.
+func EventuallyWithin(t testing.TB, limit time.Duration, what string, holds func() bool) {
+	t.Helper()
+	for giveUp := time.Now().Add(limit); !holds(); time.Sleep(5 * time.Millisecond) {
 		require.True(t, time.Now().Before(giveUp), "never happened: %s", what)
 	}
 }
