@@ -36,6 +36,8 @@ func (b *Bus) awaitIdle(horizon time.Duration) time.Duration {
 type lull struct {
 	begun           bool
 	events, fetches int64
+	// firstDue is the time of the first scheduled message. Once that has fallen due, an earlier fetch proves nothing.
+	firstDue time.Time
 }
 
 // nextStart is not known while the bus is busy. A message that is ready may be waiting for
@@ -49,8 +51,12 @@ func (b *Bus) nextStart(since *lull) (next time.Duration, known bool) {
 	}
 	scheduled, err := s.ScheduledEntries(b.t.Context(), 1)
 	b.check(err)
-	if !since.begun || since.events != events {
-		*since = lull{true, events, s.fetches.Load()}
+	var firstDue time.Time
+	if len(scheduled) > 0 {
+		firstDue = scheduled[0].At
+	}
+	if !since.begun || since.events != events || !since.firstDue.Equal(firstDue) {
+		*since = lull{true, events, s.fetches.Load(), firstDue}
 	}
 	queues, err := s.QueueStats(b.t.Context())
 	b.check(err)
@@ -73,7 +79,7 @@ func (b *Bus) nextStart(since *lull) (next time.Duration, known bool) {
 		}
 	}
 	if len(scheduled) > 0 {
-		next = min(next, time.Until(scheduled[0].At))
+		next = min(next, time.Until(firstDue))
 	}
 	if next <= 0 { // it fell due meanwhile, so an earlier fetch proves nothing
 		*since = lull{}
