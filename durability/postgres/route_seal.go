@@ -17,28 +17,24 @@ import (
 )
 
 // The statements of a seal take a slot in hexadecimal, a token, and a lease twice: as an interval, and as a setting.
-// Each raises an error unless the token owns a running claim.
 const (
-	// sealRoute is an upsert since that always goes by the index, whatever the planner believes, at less cost than seal_claim.
-	// What it writes for a claim that is gone or another's is undone at once: seal_claim, given no claim, raises the error.
-	sealRoute = `
-		INSERT INTO {schema}.claims (slot, id, token, state, at_most_once, window_span, claimed_at, expires_at, sweep_at,
-			tenant, caller, operation, client_key)
-		VALUES ($1::uuid, '', 0, 1, false, '0', 'epoch', 'epoch', 'epoch', '', '', '', '')
-		ON CONFLICT (slot) DO UPDATE
-		SET state = CASE WHEN claims.token = $2::int8 AND claims.state = 1 THEN 3::int2 ELSE 1::int2 END,
-			reply = ` + markerAfter + `$3::interval), expires_at = clock_timestamp() + claims.window_span
-		RETURNING CASE WHEN state <> 3 THEN {schema}.seal_claim(NULL, NULL, NULL, NULL) END, ` + limitIdleness
+	// sealRoute raises an error unless the token owns a running claim.
+	sealRoute = `SELECT {schema}.seal_claim($1::uuid, $2::int8, 3::int2, ` + markerAfter + `$3::interval)), ` + limitIdleness
 
 	// sealRouteAgain is for a transaction that has sealed before, though a savepoint's rollback may have undone that.
-	sealRouteAgain = `
-		SELECT {schema}.seal_claim($1::uuid, $2::int8, 3::int2, ` + markerAfter + `$3::interval)), ` + limitIdleness + `
+	sealRouteAgain = sealRoute + `
 		WHERE NOT EXISTS (SELECT FROM {schema}.claims WHERE slot = $1::uuid AND token = $2::int8 AND ` + hasMarker + `)`
 
-	// limitIdleness ends the transaction of a process that freezes with the claim locked. It never lengthens a timeout that is set.
+	// sealRouteInLargeTable saves the cost of seal_claim, which holds the planner to the index.
+	// It changes no row where that would raise an error.
+	sealRouteInLargeTable = `
+		UPDATE {schema}.claims SET state = 3, reply = ` + markerAfter + `$3::interval), expires_at = clock_timestamp() + window_span
+		WHERE slot = $1::uuid AND token = $2::int8 AND state = 1 AND ` + limitIdleness
+
+	// limitIdleness is true. It ends the transaction of a process that freezes with the claim locked, and never lengthens a timeout that is set.
 	limitIdleness = `
-		CASE WHEN nullif(current_setting('idle_in_transaction_session_timeout'), '0')::interval <= $3::interval THEN NULL
-		ELSE set_config('idle_in_transaction_session_timeout', $4::text, true) END`
+		CASE WHEN nullif(current_setting('idle_in_transaction_session_timeout'), '0')::interval <= $3::interval THEN true
+		ELSE set_config('idle_in_transaction_session_timeout', $4::text, true) IS NOT NULL END`
 )
 
 // abortRoute drops every savepoint, and leaves a transaction that can only roll back.
@@ -82,16 +78,20 @@ func (s *Store) SQLSeal(ctx context.Context, tx *sql.Tx) error {
 }
 
 func (s *Store) sealStatement(seal ambient.RouteSeal) (statement string, args []any) {
-	statement = sealRoute
-	if seal.Again {
+	switch {
+	case seal.Again:
 		statement = sealRouteAgain
+	case s.claimsSize.isLarge():
+		statement = sealRouteInLargeTable
+	default:
+		statement = sealRoute
 	}
 	lease := strconv.FormatInt(min(max(seal.Lease.Milliseconds(), 1), math.MaxInt32), 10) + "ms" // the range of a timeout
 	return s.sql(statement), []any{hex.EncodeToString(slotOf((*dedup.ID)(seal.ID))), seal.Token, lease, lease}
 }
 
-// sealOutcome tells a claim that has changed hands from a failure.
-func sealOutcome(err error) (sealed bool, _ error) {
+// sealOutcome tells a claim that has changed hands from a failure. rows is how many the statement changed or selected.
+func sealOutcome(seal ambient.RouteSeal, rows int64, err error) (sealed bool, _ error) {
 	// Other drivers' errors have this method too.
 	refusal, fromServer := errors.AsType[interface {
 		error
@@ -100,7 +100,7 @@ func sealOutcome(err error) (sealed bool, _ error) {
 	if (fromServer && refusal.SQLState() == codeFenced) || lostToAnother(err) {
 		return false, nil
 	}
-	return err == nil, err
+	return err == nil && (rows == 1 || seal.Again), err
 }
 
 type pgxRouteTx struct {
@@ -114,8 +114,8 @@ func (t pgxRouteTx) Seal(ctx context.Context, seal ambient.RouteSeal) (bool, err
 		return false, errNestedRouteTx
 	}
 	statement, args := t.store.sealStatement(seal)
-	_, err := t.tx.Exec(ctx, statement, args...)
-	return sealOutcome(err)
+	tag, err := t.tx.Exec(ctx, statement, args...)
+	return sealOutcome(seal, tag.RowsAffected(), err)
 }
 
 // Abort does not count on Rollback alone, since tx may be a savepoint or wrap one.
@@ -140,8 +140,12 @@ type sqlRouteTx struct {
 
 func (t sqlRouteTx) Seal(ctx context.Context, seal ambient.RouteSeal) (bool, error) {
 	statement, args := t.store.sealStatement(seal)
-	_, err := t.tx.ExecContext(ctx, statement, args...)
-	return sealOutcome(err)
+	var rows int64
+	result, err := t.tx.ExecContext(ctx, statement, args...)
+	if err == nil {
+		rows, err = result.RowsAffected()
+	}
+	return sealOutcome(seal, rows, err)
 }
 
 // Abort finishes the sql.Tx, which then refuses to commit even if the rollback has failed.

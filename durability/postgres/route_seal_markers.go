@@ -1,8 +1,10 @@
 package postgres
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -25,49 +27,59 @@ var (
 	changeMarkers = forRows(`
 		UPDATE {schema}.claims
 		SET state = asked.state, expires_at = now() + window_span,
-			reply = CASE WHEN asked.lease > '0' THEN ` + markerAfter + `asked.lease) ELSE asked.reply END
+			reply = CASE WHEN asked.lease > '0' THEN `+markerAfter+`asked.lease) ELSE asked.reply END
 		FROM (
 			SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::interval[]), unnest($5::int8[]), unnest($6::bytea[])
 		) AS asked (slot, place, token, lease, state, reply)
-		WHERE claims.slot = ANY ($1::uuid[]) AND claims.slot = asked.slot AND claims.token = asked.token AND ` + hasMarker + `
-		RETURNING asked.place`)
+		WHERE claims.slot = ANY (ARRAY[asked.slot]) AND claims.token = asked.token AND `+hasMarker+`
+		RETURNING asked.place, claims.ctid`, "$4", "$5")
 
 	// overdueMarkers compares markers as bytes, which orders them by deadline.
 	overdueMarkers = forRows(`
-		SELECT asked.place FROM {schema}.claims, (SELECT unnest($1::uuid[]), unnest($2::int8[])) AS asked (slot, place)
-		WHERE claims.slot = ANY ($1::uuid[]) AND claims.slot = asked.slot AND ` + hasMarker + ` AND claims.reply <= ` + markerAfter + `interval '0')`)
+		SELECT asked.place, claims.ctid FROM {schema}.claims, (SELECT unnest($1::uuid[]), unnest($2::int8[])) AS asked (slot, place)
+		WHERE claims.slot = ANY (ARRAY[asked.slot]) AND ` + hasMarker + ` AND claims.reply <= ` + markerAfter + `interval '0')`)
 )
+
+// placedChange is a change and its position among the caller's.
+type placedChange struct {
+	*dedup.Change
+	place int64
+}
 
 // WriteSealedClaims is how the claim engine renews, finishes and reads claims
 // that [Store.Seal] has sealed. It reports, by position, whether each change met
 // one.
 func (s internals) WriteSealedClaims(ctx context.Context, changes []dedup.Change) ([]bool, error) {
-	met := make([]bool, len(changes))
+	met, sorted := make([]bool, len(changes)), make([]placedChange, len(changes))
 	if len(changes) == 0 {
 		return met, nil
 	}
-	places := make([]int64, len(changes))
-	for i := range places {
-		places[i] = int64(i)
+	for i := range changes {
+		sorted[i] = placedChange{&changes[i], int64(i)}
 	}
-	statement, readOnly := changeMarkers, changes[0].Action == dedup.ActionClaim
+	// In one order everywhere, so that batches cannot deadlock.
+	slices.SortFunc(sorted, func(x, y placedChange) int { return bytes.Compare(slotOf(&x.ID), slotOf(&y.ID)) })
+	statement, outcomes := shareIfAlike(changeMarkers, sorted, func(x, y *placedChange) bool { return x.Lease == y.Lease && x.State == y.State })
+	readOnly := changes[0].Action == dedup.ActionClaim
 	if readOnly {
 		statement = overdueMarkers
 	}
 
+	var lastPage uint32
 	b := s.newBulk()
-	b.add(statement, len(changes), func(row [][]byte) { met[intOf(row[0])] = true }, nil)
-	addColumn(b, pgtype.UUIDOID, changes, func(to []byte, c *dedup.Change) []byte { return append(to, slotOf(&c.ID)...) })
-	addInts(b, places, itself)
+	b.add(statement, len(sorted), func(row [][]byte) { met[intOf(row[0])], lastPage = true, max(lastPage, pageOf(row[1])) }, nil)
+	addColumn(b, pgtype.UUIDOID, sorted, func(to []byte, c *placedChange) []byte { return append(to, slotOf(&c.ID)...) })
+	addInts(b, sorted, func(c *placedChange) int64 { return c.place })
 	if !readOnly {
-		addInts(b, changes, func(c *dedup.Change) int64 { return c.Token })
-		addSpans(b, changes, func(c *dedup.Change) time.Duration { return c.Lease })
-		addInts(b, changes, func(c *dedup.Change) int64 { return int64(cmp.Or(c.State, dedup.StateDone)) })
-		addBytes(b, changes, func(c *dedup.Change) []byte { return c.Reply })
+		addInts(b, sorted, func(c *placedChange) int64 { return c.Token })
+		addSpans(b, outcomes, func(c *placedChange) time.Duration { return c.Lease })
+		addInts(b, outcomes, func(c *placedChange) int64 { return int64(cmp.Or(c.State, dedup.StateDone)) })
+		addBytes(b, sorted, func(c *placedChange) []byte { return c.Reply })
 	}
 	err := b.commit(ctx)
 	if err != nil {
 		return nil, err
 	}
+	s.claimsSize.sawClaimOn(lastPage)
 	return met, nil
 }

@@ -2,10 +2,14 @@ package transactions
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"errors"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -100,61 +104,112 @@ func TestARouteThatFailsAfterItsSealedCommitNeverRunsAgain(t *testing.T) {
 	assert.ElementsMatch(t, []string{"sqlc", "sqlx", "pgx"}, s.orders())
 }
 
+// onEachTableSize covers both of the seal's statements. The store chooses by where
+// it has lately found a sealed claim, so test calls keepBusy just before it seals.
+func onEachTableSize(t *testing.T, test func(t *testing.T, s *shop, keepBusy func())) {
+	for size, claims := range map[string]int{"small": 0, "large": 4000} {
+		t.Run(size, func(t *testing.T) {
+			t.Parallel()
+			s := postgresShop(t).start()
+			store := s.store.(*postgres.Store)
+			s.exec(`
+				INSERT INTO claims (slot, id, token, state, at_most_once, window_span, claimed_at, expires_at, sweep_at, tenant, caller, operation, client_key)
+				SELECT md5(n::text)::uuid, '', 0, 3, false, '1 day', now(), now() + '1 day', now() + '1 day', '', '', '', ''
+				FROM generate_series(1, ` + strconv.Itoa(claims) + `) AS n`)
+			test(t, s, func() {
+				s.post(rand.Text(), func(_ http.ResponseWriter, r *http.Request) {
+					assert.NoError(t, pgx.BeginFunc(r.Context(), store.Pool(), func(tx pgx.Tx) error { return store.Seal(r.Context(), tx) }))
+				})
+			})
+		})
+	}
+}
+
 func TestASealShortensItsTransactionsIdleTimeoutAndNeverLengthensIt(t *testing.T) {
 	t.Parallel()
-	s := postgresShop(t).start()
-	store := s.store.(*postgres.Store)
+	onEachTableSize(t, func(t *testing.T, s *shop, keepBusy func()) {
+		store := s.store.(*postgres.Store)
+		for before, want := range map[string]string{"0": "30s", "1d": "30s", "30001ms": "30s", "29999ms": "29999ms"} {
+			var after string
+			keepBusy()
+			s.post(before, func(_ http.ResponseWriter, r *http.Request) {
+				ctx := r.Context()
+				assert.NoError(t, pgx.BeginFunc(ctx, store.Pool(), func(tx pgx.Tx) error {
+					_, err := tx.Exec(ctx, `SELECT set_config('idle_in_transaction_session_timeout', $1, true)`, before)
+					return errors.Join(err, store.Seal(ctx, tx), tx.QueryRow(ctx, `SHOW idle_in_transaction_session_timeout`).Scan(&after))
+				}))
+			})
+			assert.Equal(t, want, after, before)
+		}
+	})
+}
 
-	for before, want := range map[string]string{"0": "30s", "1d": "30s", "30001ms": "30s", "29999ms": "29999ms"} {
-		var after string
-		s.post(before, func(_ http.ResponseWriter, r *http.Request) {
-			ctx := r.Context()
-			assert.NoError(t, pgx.BeginFunc(ctx, store.Pool(), func(tx pgx.Tx) error {
-				_, err := tx.Exec(ctx, `SELECT set_config('idle_in_transaction_session_timeout', $1, true)`, before)
-				return errors.Join(err, store.Seal(ctx, tx), tx.QueryRow(ctx, `SHOW idle_in_transaction_session_timeout`).Scan(&after))
-			}))
-		})
-		assert.Equal(t, want, after, before)
+// carelessRoutes commit whatever the seal has said, with each driver and each of pgx's modes.
+func carelessRoutes(t *testing.T, s *shop) map[string]func(ctx context.Context, note string) (sealErr error) {
+	const insert = `INSERT INTO orders (note) VALUES ($1)`
+	store := s.store.(*postgres.Store)
+	routes := map[string]func(context.Context, string) error{
+		"database/sql": func(ctx context.Context, note string) error {
+			tx, err := s.db.BeginTx(ctx, nil)
+			require.NoError(t, err)
+			defer tx.Commit() //nolint:errcheck // the rows tell
+			_, err = tx.ExecContext(ctx, insert, note)
+			require.NoError(t, err)
+			return store.SQLSeal(ctx, tx)
+		},
 	}
+	var schema string
+	require.NoError(t, s.db.QueryRow(`SELECT current_schema()`).Scan(&schema))
+	for _, mode := range []string{"cache_statement", "cache_describe", "describe_exec", "exec", "simple_protocol"} {
+		url := withParameter(t, withParameter(t, testenv.PostgresURL(t), "search_path", schema), "default_query_exec_mode", mode)
+		pool, err := pgxpool.New(t.Context(), url)
+		require.NoError(t, err)
+		t.Cleanup(pool.Close)
+		routes[mode] = func(ctx context.Context, note string) error {
+			tx, err := pool.Begin(ctx)
+			require.NoError(t, err)
+			defer tx.Commit(ctx) //nolint:errcheck // the rows tell
+			_, err = tx.Exec(ctx, insert, note)
+			require.NoError(t, err)
+			return store.Seal(ctx, tx)
+		}
+	}
+	return routes
 }
 
 func TestASealChangesOnlyItsOwnRunningClaim(t *testing.T) {
 	t.Parallel()
-	for _, mode := range []string{"cache_statement", "cache_describe", "describe_exec", "exec", "simple_protocol"} {
-		t.Run(mode, func(t *testing.T) {
-			t.Parallel()
-			var routeURL string
-			s := postgresShop(t, func(options *postgres.Options) {
-				routeURL = withParameter(t, withParameter(t, testenv.PostgresURL(t), "search_path", options.Schema), "default_query_exec_mode", mode)
-			}).start()
-			store := s.store.(*postgres.Store)
-			pool, err := pgxpool.New(t.Context(), routeURL)
-			require.NoError(t, err)
-			defer pool.Close()
-			claims := func() (all string) {
-				require.NoError(t, s.db.QueryRow(`SELECT coalesce(string_agg(claims::text, ' ' ORDER BY slot), '') FROM claims`).Scan(&all))
-				return all
-			}
-
-			for key, meanwhile := range map[string]string{
+	onEachTableSize(t, func(t *testing.T, s *shop, keepBusy func()) {
+		claims := func(key string) (all string) {
+			require.NoError(t, s.db.QueryRow(`SELECT concat(count(*), string_agg(claims::text, '') FILTER (WHERE client_key = $1)) FROM claims`, key).Scan(&all))
+			return all
+		}
+		routes := carelessRoutes(t, s)
+		for name, place := range routes {
+			for fate, meanwhile := range map[string]string{
 				"gone":              `DELETE FROM claims`,
 				"another's":         `UPDATE claims SET token = token # 1`,
 				"sealed by another": `UPDATE claims SET token = token # 1, state = 3`,
 				"decided":           `UPDATE claims SET state = 3`,
 			} {
+				key := rand.Text()
+				keepBusy()
 				s.post(key, func(w http.ResponseWriter, r *http.Request) {
-					s.exec(meanwhile + ` WHERE state = 1`)
-					before := claims()
-					assert.ErrorIs(t, sealWithPgx(r.Context(), store, pool, key), dedup.ErrClaimLost, key)
-					assert.Equal(t, before, claims(), key)
+					s.exec(meanwhile + ` WHERE client_key = '` + key + `'`)
+					before := claims(key)
+					assert.ErrorIs(t, place(r.Context(), fate), dedup.ErrClaimLost, "%s, %s", name, fate)
+					assert.Equal(t, before, claims(key), "%s, %s", name, fate)
 					w.WriteHeader(http.StatusInternalServerError)
 				})
 			}
-			s.post("own", func(_ http.ResponseWriter, r *http.Request) {
-				assert.NoError(t, sealWithPgx(r.Context(), store, pool, "own"))
-			})
-
-			assert.Equal(t, []string{"own"}, s.orders())
-		})
-	}
+			keepBusy()
+			for _, want := range []string{"failed after the commit", "REPLY_UNAVAILABLE"} {
+				assert.Contains(t, s.post(name, func(w http.ResponseWriter, r *http.Request) {
+					assert.NoError(t, place(r.Context(), name))
+					http.Error(w, "failed after the commit", http.StatusInternalServerError)
+				}), want)
+			}
+		}
+		assert.ElementsMatch(t, slices.Collect(maps.Keys(routes)), s.orders())
+	})
 }
