@@ -143,6 +143,32 @@ func TestARenewalRefusedByTheClaimsOwnSealIsNotALostClaim(t *testing.T) {
 	})
 }
 
+func TestASealedKeyOutlastsAShortWindowWhileItsRouteRuns(t *testing.T) {
+	const window = 10 * time.Millisecond
+	inEachShop(t, func(t *testing.T, s shop, serve serveFunc) {
+		policy := dedup.Idempotent(dedup.Window(window))
+		b := s.other(t, serve, policy)
+		marker := func() (marker string) {
+			assert.NoError(t, s.db.QueryRow(`SELECT reply FROM `+s.claims).Scan(&marker))
+			return marker
+		}
+		a := serve(t, start(t, s.store, dedup.EngineOptions{Lease: 6 * shortLease}).Engine, policy, s.sealing(t, func(context.Context) (string, error) {
+			sealed := marker()
+			time.Sleep(2 * window)
+			assert.Equal(t, "IN_FLIGHT", b(t.Context(), "k"), "after the seal")
+			assert.Eventually(t, func() bool { return marker() != sealed }, patience, 20*time.Millisecond, "the claim is renewed")
+			time.Sleep(2 * window)
+			assert.Equal(t, "IN_FLIGHT", b(t.Context(), "k"), "after a renewal")
+			return "first", nil
+		}))
+		assert.Equal(t, "first", a(t.Context(), "k"))
+		assert.Equal(t, 1, s.countOrders(t))
+
+		time.Sleep(2 * window)
+		assert.Equal(t, "second", b(t.Context(), "k"), "the window counts from the reply")
+	})
+}
+
 func TestASealThatRollsBackIsAsIfItWasNeverMade(t *testing.T) {
 	inEachShop(t, func(t *testing.T, s shop, serve serveFunc) {
 		ctx, engine, b := t.Context(), start(t, s.store, dedup.EngineOptions{}).Engine, s.other(t, serve, dedup.Idempotent())

@@ -116,6 +116,3 @@ func boolOf(value []byte) bool { return value[0] != 0 }
 
 // intOf reads an int8.
 func intOf(value []byte) int64 { return int64(binary.BigEndian.Uint64(value)) }
-
-// pageOf reads the page of a ctid.
-func pageOf(value []byte) uint32 { return binary.BigEndian.Uint32(value) }

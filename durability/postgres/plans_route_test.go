@@ -57,9 +57,13 @@ func TestTheCostOfASealingRouteDoesNotDependOnStatistics(t *testing.T) {
 	runSQL(t, m.conn, `ANALYZE`)
 	check("a full table", call)
 
-	plainSeals := `SELECT count(*) FROM pg_stat_statements WHERE query LIKE '%UPDATE%claims%set_config%' AND query NOT LIKE '%pg_stat%'`
-	for try := 0; numberFrom(t, m.conn, plainSeals) == 0; try++ {
-		require.Less(t, try, 100, "a busy route on a large table never seals with a plain UPDATE")
-		call()
+	for _, shrink := range []string{`VACUUM ANALYZE gulo.claims`, `VACUUM FULL gulo.claims`} {
+		runSQL(t, m.conn, `DELETE FROM gulo.claims`, shrink)
+		warm(call)
+		write(t, store, newClaims(30_000)...)
+		check("a table that shrank under a busy route, by "+shrink, call)
 	}
+
+	upserts := `SELECT count(*) FROM pg_stat_statements WHERE query LIKE '%ON CONFLICT (slot) DO UPDATE%'`
+	assert.Zero(t, numberFrom(t, m.conn, upserts), "a large table needs only a plain UPDATE")
 }

@@ -17,19 +17,30 @@ import (
 )
 
 // The statements of a seal take a slot in hexadecimal, a token, and a lease twice: as an interval, and as a setting.
+// Each changes one row if the token owns a running claim, and otherwise changes none or raises an error.
 const (
-	// sealRoute raises an error unless the token owns a running claim.
-	sealRoute = `SELECT {schema}.seal_claim($1::uuid, $2::int8, 3::int2, ` + markerAfter + `$3::interval)), ` + limitIdleness
+	// sealRouteByUpdate is the cheapest, but see [plainSeal].
+	sealRouteByUpdate = `UPDATE {schema}.claims ` + markIfOwned + ` AND claims.state = 1 AND slot = $1::uuid`
+
+	sealRoute = markByUpsert + ` AND claims.state = 1` + failIfInserted
 
 	// sealRouteAgain is for a transaction that has sealed before, though a savepoint's rollback may have undone that.
-	sealRouteAgain = sealRoute + `
-		WHERE NOT EXISTS (SELECT FROM {schema}.claims WHERE slot = $1::uuid AND token = $2::int8 AND ` + hasMarker + `)`
+	sealRouteAgain = markByUpsert + ` AND (claims.state = 1 OR ` + hasMarker + `)` + failIfInserted
 
-	// sealRouteInLargeTable saves the cost of seal_claim, which holds the planner to the index.
-	// It changes no row where that would raise an error.
-	sealRouteInLargeTable = `
-		UPDATE {schema}.claims SET state = 3, reply = ` + markerAfter + `$3::interval), expires_at = clock_timestamp() + window_span
-		WHERE slot = $1::uuid AND token = $2::int8 AND state = 1 AND ` + limitIdleness
+	// markIfOwned keeps the key for a lease at least, or a short window would end before the route's next renewal.
+	markIfOwned = `
+		SET state = 3, reply = ` + markerAfter + `$3::interval), expires_at = clock_timestamp() + greatest(claims.window_span, $3::interval)
+		WHERE claims.token = $2::int8 AND ` + limitIdleness
+
+	// markByUpsert always goes by the index, whatever the planner believes.
+	markByUpsert = `
+		INSERT INTO {schema}.claims (slot, id, token, state, at_most_once, window_span, claimed_at, expires_at, sweep_at,
+			tenant, caller, operation, client_key)
+		VALUES ($1::uuid, '', 0, 1, false, '0', 'epoch', 'epoch', 'epoch', '', '', '', '')
+		ON CONFLICT (slot) DO UPDATE ` + markIfOwned
+
+	// failIfInserted undoes the row that stands in for a claim that is gone: seal_claim, given no claim, raises an error.
+	failIfInserted = ` RETURNING CASE WHEN state <> 3 THEN {schema}.seal_claim(NULL, NULL, NULL, NULL) END`
 
 	// limitIdleness is true. It ends the transaction of a process that freezes with the claim locked, and never lengthens a timeout that is set.
 	limitIdleness = `
@@ -78,29 +89,40 @@ func (s *Store) SQLSeal(ctx context.Context, tx *sql.Tx) error {
 }
 
 func (s *Store) sealStatement(seal ambient.RouteSeal) (statement string, args []any) {
+	statement = s.plainSeal.current()
 	switch {
 	case seal.Again:
-		statement = sealRouteAgain
-	case s.claimsSize.isLarge():
-		statement = sealRouteInLargeTable
-	default:
-		statement = sealRoute
+		statement = s.sql(sealRouteAgain)
+	case statement == "":
+		statement = s.sql(sealRoute)
 	}
 	lease := strconv.FormatInt(min(max(seal.Lease.Milliseconds(), 1), math.MaxInt32), 10) + "ms" // the range of a timeout
-	return s.sql(statement), []any{hex.EncodeToString(slotOf((*dedup.ID)(seal.ID))), seal.Token, lease, lease}
+	return statement, []any{hex.EncodeToString(slotOf((*dedup.ID)(seal.ID))), seal.Token, lease, lease}
 }
 
-// sealOutcome tells a claim that has changed hands from a failure. rows is how many the statement changed or selected.
-func sealOutcome(seal ambient.RouteSeal, rows int64, err error) (sealed bool, _ error) {
+// sealOutcome tells a claim that has changed hands from a failure.
+func sealOutcome(changedRows int64, err error) (sealed bool, _ error) {
 	// Other drivers' errors have this method too.
 	refusal, fromServer := errors.AsType[interface {
 		error
 		SQLState() string
 	}](err)
-	if (fromServer && refusal.SQLState() == codeFenced) || lostToAnother(err) {
+	if fromServer && (refusal.SQLState() == codeFenced || changedHands(refusal.SQLState(), hintOf(refusal))) {
 		return false, nil
 	}
-	return err == nil && (rows == 1 || seal.Again), err
+	return err == nil && changedRows == 1, err
+}
+
+// hintOf returns the server's hint from an error of pgx or lib/pq. Another driver's may have had one.
+func hintOf(refusal error) string {
+	switch refusal := refusal.(type) { //nolint:errorlint // it is unwrapped already
+	case *pgconn.PgError:
+		return refusal.Hint
+	case interface{ Get(field byte) string }:
+		return refusal.Get('H')
+	default:
+		return "unknown"
+	}
 }
 
 type pgxRouteTx struct {
@@ -115,7 +137,7 @@ func (t pgxRouteTx) Seal(ctx context.Context, seal ambient.RouteSeal) (bool, err
 	}
 	statement, args := t.store.sealStatement(seal)
 	tag, err := t.tx.Exec(ctx, statement, args...)
-	return sealOutcome(seal, tag.RowsAffected(), err)
+	return sealOutcome(tag.RowsAffected(), err)
 }
 
 // Abort does not count on Rollback alone, since tx may be a savepoint or wrap one.
@@ -145,7 +167,7 @@ func (t sqlRouteTx) Seal(ctx context.Context, seal ambient.RouteSeal) (bool, err
 	if err == nil {
 		rows, err = result.RowsAffected()
 	}
-	return sealOutcome(seal, rows, err)
+	return sealOutcome(rows, err)
 }
 
 // Abort finishes the sql.Tx, which then refuses to commit even if the rollback has failed.

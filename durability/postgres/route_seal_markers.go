@@ -26,17 +26,17 @@ var (
 	// changeMarkers does not wait for a route's open transaction, since it sees that claim as running.
 	changeMarkers = forRows(`
 		UPDATE {schema}.claims
-		SET state = asked.state, expires_at = now() + window_span,
+		SET state = asked.state, expires_at = now() + greatest(window_span, asked.lease),
 			reply = CASE WHEN asked.lease > '0' THEN `+markerAfter+`asked.lease) ELSE asked.reply END
 		FROM (
 			SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::interval[]), unnest($5::int8[]), unnest($6::bytea[])
 		) AS asked (slot, place, token, lease, state, reply)
 		WHERE claims.slot = ANY (ARRAY[asked.slot]) AND claims.token = asked.token AND `+hasMarker+`
-		RETURNING asked.place, claims.ctid`, "$4", "$5")
+		RETURNING asked.place, (SELECT pg_relation_size($7::text::regclass))`, "$4", "$5")
 
 	// overdueMarkers compares markers as bytes, which orders them by deadline.
 	overdueMarkers = forRows(`
-		SELECT asked.place, claims.ctid FROM {schema}.claims, (SELECT unnest($1::uuid[]), unnest($2::int8[])) AS asked (slot, place)
+		SELECT asked.place FROM {schema}.claims, (SELECT unnest($1::uuid[]), unnest($2::int8[])) AS asked (slot, place)
 		WHERE claims.slot = ANY (ARRAY[asked.slot]) AND ` + hasMarker + ` AND claims.reply <= ` + markerAfter + `interval '0')`)
 )
 
@@ -59,27 +59,40 @@ func (s internals) WriteSealedClaims(ctx context.Context, changes []dedup.Change
 	}
 	// In one order everywhere, so that batches cannot deadlock.
 	slices.SortFunc(sorted, func(x, y placedChange) int { return bytes.Compare(slotOf(&x.ID), slotOf(&y.ID)) })
-	statement, outcomes := shareIfAlike(changeMarkers, sorted, func(x, y *placedChange) bool { return x.Lease == y.Lease && x.State == y.State })
-	readOnly := changes[0].Action == dedup.ActionClaim
-	if readOnly {
-		statement = overdueMarkers
-	}
 
-	var lastPage uint32
 	b := s.newBulk()
-	b.add(statement, len(sorted), func(row [][]byte) { met[intOf(row[0])], lastPage = true, max(lastPage, pageOf(row[1])) }, nil)
-	addColumn(b, pgtype.UUIDOID, sorted, func(to []byte, c *placedChange) []byte { return append(to, slotOf(&c.ID)...) })
-	addInts(b, sorted, func(c *placedChange) int64 { return c.place })
-	if !readOnly {
-		addInts(b, sorted, func(c *placedChange) int64 { return c.Token })
-		addSpans(b, outcomes, func(c *placedChange) time.Duration { return c.Lease })
-		addInts(b, outcomes, func(c *placedChange) int64 { return int64(cmp.Or(c.State, dedup.StateDone)) })
-		addBytes(b, sorted, func(c *placedChange) []byte { return c.Reply })
+	if changes[0].Action == dedup.ActionClaim {
+		b.add(overdueMarkers, len(sorted), func(row [][]byte) { met[intOf(row[0])] = true }, nil)
+		addPlaces(b, sorted)
+	} else {
+		s.addMarkerChanges(b, sorted, met)
 	}
 	err := b.commit(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s.claimsSize.sawClaimOn(lastPage)
 	return met, nil
+}
+
+func (s *Store) addMarkerChanges(b *bulk, sorted []placedChange, met []bool) {
+	statement, outcomes := shareIfAlike(changeMarkers, sorted, func(x, y *placedChange) bool { return x.Lease == y.Lease && x.State == y.State })
+	sized := false
+	b.add(statement, len(sorted), func(row [][]byte) {
+		met[intOf(row[0])] = true
+		if !sized {
+			s.plainSeal.noteSize(intOf(row[1]), s.sql(sealRouteByUpdate))
+			sized = true
+		}
+	}, nil)
+	addPlaces(b, sorted)
+	addInts(b, sorted, func(c *placedChange) int64 { return c.Token })
+	addSpans(b, outcomes, func(c *placedChange) time.Duration { return c.Lease })
+	addInts(b, outcomes, func(c *placedChange) int64 { return int64(cmp.Or(c.State, dedup.StateDone)) })
+	addBytes(b, sorted, func(c *placedChange) []byte { return c.Reply })
+	addTexts(b, one(s.sql(`{schema}.claims`)), itself)
+}
+
+func addPlaces(b *bulk, sorted []placedChange) {
+	addColumn(b, pgtype.UUIDOID, sorted, func(to []byte, c *placedChange) []byte { return append(to, slotOf(&c.ID)...) })
+	addInts(b, sorted, func(c *placedChange) int64 { return c.place })
 }

@@ -120,11 +120,15 @@ func (t *transaction) commit(ctx context.Context, seal durability.Seal) error {
 	return t.store.confirmCommit(ctx, conn, server)
 }
 
-// lostToAnother reports whether a fence failed because its row had changed
-// hands. The serializability check's own failures come with a hint to retry.
+// lostToAnother reports whether a fence failed because its row had changed hands.
 func lostToAnother(err error) bool {
 	refusal := rejected(err)
-	return refusal != nil && (refusal.Code == codeUniqueViolation || (refusal.Code == codeSerialization && refusal.Hint == ""))
+	return refusal != nil && changedHands(refusal.Code, refusal.Hint)
+}
+
+// changedHands relies on the serializability check's own failures coming with a hint to retry.
+func changedHands(code, hint string) bool {
+	return code == codeUniqueViolation || (code == codeSerialization && hint == "")
 }
 
 // bringIntoView lets the transaction seal a claim that is newer than its

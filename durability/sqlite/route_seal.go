@@ -13,8 +13,12 @@ import (
 	"github.com/gulobus/gulo/internal/ambient"
 )
 
-// hasMarker relies on there being no other reply in a claim that is done.
-const hasMarker = `state = 3 AND length(reply) > 0`
+const (
+	// hasMarker relies on there being no other reply in a claim that is done.
+	hasMarker = `state = 3 AND length(reply) > 0`
+	// keptUntil takes the time and a lease. A shorter window would end before the route's next renewal.
+	keptUntil = `? + max(window_span, ?)`
+)
 
 var (
 	errNilRouteTx   = errors.New("the claim could not be sealed: the transaction is nil")
@@ -56,9 +60,9 @@ func (t routeTx) Seal(ctx context.Context, seal ambient.RouteSeal) (bool, error)
 	}
 	at := now()
 	result, err := t.tx.ExecContext(ctx, `
-		UPDATE gulo_claims SET state = 3, reply = ?, settled_at = ?, expires_at = ? + window_span
+		UPDATE gulo_claims SET state = 3, reply = ?, settled_at = ?, expires_at = `+keptUntil+`
 		WHERE id = ? AND token = ? AND (state = 1 OR (? AND `+hasMarker+`))`,
-		marker(at, seal.Lease), at, at, seal.ID, seal.Token, seal.Again)
+		marker(at, seal.Lease), at, at, seal.Lease.Microseconds(), seal.ID, seal.Token, seal.Again)
 	if err != nil {
 		return false, err
 	}
@@ -116,7 +120,7 @@ func (s session) changeMarker(ctx context.Context, change dedup.Change) (bool, e
 		change.State, change.Reply = dedup.StateDone, marker(at, change.Lease)
 	}
 	return changedAny(s.exec(ctx, `
-		UPDATE gulo_claims SET state = ?, reply = ?, settled_at = ?, expires_at = ? + window_span
+		UPDATE gulo_claims SET state = ?, reply = ?, settled_at = ?, expires_at = `+keptUntil+`
 		WHERE id = ? AND token = ? AND `+hasMarker,
-		int(change.State), change.Reply, at, at, change.ID[:], change.Token))
+		int(change.State), change.Reply, at, at, change.Lease.Microseconds(), change.ID[:], change.Token))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jmoiron/sqlx"
+	"github.com/lib/pq"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -104,9 +105,9 @@ func TestARouteThatFailsAfterItsSealedCommitNeverRunsAgain(t *testing.T) {
 	assert.ElementsMatch(t, []string{"sqlc", "sqlx", "pgx"}, s.orders())
 }
 
-// onEachTableSize covers both of the seal's statements. The store chooses by where
-// it has lately found a sealed claim, so test calls keepBusy just before it seals.
-func onEachTableSize(t *testing.T, test func(t *testing.T, s *shop, keepBusy func())) {
+// onEachTableSize covers both of the seal's statements. The store learns
+// the table's size when it stores a reply, so the shop has served one call.
+func onEachTableSize(t *testing.T, test func(t *testing.T, s *shop)) {
 	for size, claims := range map[string]int{"small": 0, "large": 4000} {
 		t.Run(size, func(t *testing.T) {
 			t.Parallel()
@@ -116,22 +117,20 @@ func onEachTableSize(t *testing.T, test func(t *testing.T, s *shop, keepBusy fun
 				INSERT INTO claims (slot, id, token, state, at_most_once, window_span, claimed_at, expires_at, sweep_at, tenant, caller, operation, client_key)
 				SELECT md5(n::text)::uuid, '', 0, 3, false, '1 day', now(), now() + '1 day', now() + '1 day', '', '', '', ''
 				FROM generate_series(1, ` + strconv.Itoa(claims) + `) AS n`)
-			test(t, s, func() {
-				s.post(rand.Text(), func(_ http.ResponseWriter, r *http.Request) {
-					assert.NoError(t, pgx.BeginFunc(r.Context(), store.Pool(), func(tx pgx.Tx) error { return store.Seal(r.Context(), tx) }))
-				})
+			s.post("earlier", func(_ http.ResponseWriter, r *http.Request) {
+				assert.NoError(t, pgx.BeginFunc(r.Context(), store.Pool(), func(tx pgx.Tx) error { return store.Seal(r.Context(), tx) }))
 			})
+			test(t, s)
 		})
 	}
 }
 
 func TestASealShortensItsTransactionsIdleTimeoutAndNeverLengthensIt(t *testing.T) {
 	t.Parallel()
-	onEachTableSize(t, func(t *testing.T, s *shop, keepBusy func()) {
+	onEachTableSize(t, func(t *testing.T, s *shop) {
 		store := s.store.(*postgres.Store)
 		for before, want := range map[string]string{"0": "30s", "1d": "30s", "30001ms": "30s", "29999ms": "29999ms"} {
 			var after string
-			keepBusy()
 			s.post(before, func(_ http.ResponseWriter, r *http.Request) {
 				ctx := r.Context()
 				assert.NoError(t, pgx.BeginFunc(ctx, store.Pool(), func(tx pgx.Tx) error {
@@ -144,25 +143,38 @@ func TestASealShortensItsTransactionsIdleTimeoutAndNeverLengthensIt(t *testing.T
 	})
 }
 
+// url leads to the shop's schema.
+func (s *shop) url() string {
+	var schema string
+	require.NoError(s.t, s.db.QueryRow(`SELECT current_schema()`).Scan(&schema))
+	return withParameter(s.t, testenv.PostgresURL(s.t), "search_path", schema)
+}
+
+func (s *shop) openWithPQ() *sql.DB {
+	connector, err := pq.NewConnector(s.url())
+	require.NoError(s.t, err)
+	db := sql.OpenDB(connector)
+	s.t.Cleanup(func() { assert.NoError(s.t, db.Close()) })
+	return db
+}
+
 // carelessRoutes commit whatever the seal has said, with each driver and each of pgx's modes.
 func carelessRoutes(t *testing.T, s *shop) map[string]func(ctx context.Context, note string) (sealErr error) {
 	const insert = `INSERT INTO orders (note) VALUES ($1)`
 	store := s.store.(*postgres.Store)
-	routes := map[string]func(context.Context, string) error{
-		"database/sql": func(ctx context.Context, note string) error {
-			tx, err := s.db.BeginTx(ctx, nil)
+	routes := map[string]func(context.Context, string) error{}
+	for name, db := range map[string]*sql.DB{"pgx": s.db, "pq": s.openWithPQ()} {
+		routes[name] = func(ctx context.Context, note string) error {
+			tx, err := db.BeginTx(ctx, nil)
 			require.NoError(t, err)
 			defer tx.Commit() //nolint:errcheck // the rows tell
 			_, err = tx.ExecContext(ctx, insert, note)
 			require.NoError(t, err)
 			return store.SQLSeal(ctx, tx)
-		},
+		}
 	}
-	var schema string
-	require.NoError(t, s.db.QueryRow(`SELECT current_schema()`).Scan(&schema))
 	for _, mode := range []string{"cache_statement", "cache_describe", "describe_exec", "exec", "simple_protocol"} {
-		url := withParameter(t, withParameter(t, testenv.PostgresURL(t), "search_path", schema), "default_query_exec_mode", mode)
-		pool, err := pgxpool.New(t.Context(), url)
+		pool, err := pgxpool.New(t.Context(), withParameter(t, s.url(), "default_query_exec_mode", mode))
 		require.NoError(t, err)
 		t.Cleanup(pool.Close)
 		routes[mode] = func(ctx context.Context, note string) error {
@@ -179,7 +191,7 @@ func carelessRoutes(t *testing.T, s *shop) map[string]func(ctx context.Context, 
 
 func TestASealChangesOnlyItsOwnRunningClaim(t *testing.T) {
 	t.Parallel()
-	onEachTableSize(t, func(t *testing.T, s *shop, keepBusy func()) {
+	onEachTableSize(t, func(t *testing.T, s *shop) {
 		claims := func(key string) (all string) {
 			require.NoError(t, s.db.QueryRow(`SELECT concat(count(*), string_agg(claims::text, '') FILTER (WHERE client_key = $1)) FROM claims`, key).Scan(&all))
 			return all
@@ -193,7 +205,6 @@ func TestASealChangesOnlyItsOwnRunningClaim(t *testing.T) {
 				"decided":           `UPDATE claims SET state = 3`,
 			} {
 				key := rand.Text()
-				keepBusy()
 				s.post(key, func(w http.ResponseWriter, r *http.Request) {
 					s.exec(meanwhile + ` WHERE client_key = '` + key + `'`)
 					before := claims(key)
@@ -202,7 +213,6 @@ func TestASealChangesOnlyItsOwnRunningClaim(t *testing.T) {
 					w.WriteHeader(http.StatusInternalServerError)
 				})
 			}
-			keepBusy()
 			for _, want := range []string{"failed after the commit", "REPLY_UNAVAILABLE"} {
 				assert.Contains(t, s.post(name, func(w http.ResponseWriter, r *http.Request) {
 					assert.NoError(t, place(r.Context(), name))
@@ -211,5 +221,24 @@ func TestASealChangesOnlyItsOwnRunningClaim(t *testing.T) {
 			}
 		}
 		assert.ElementsMatch(t, slices.Collect(maps.Keys(routes)), s.orders())
+	})
+}
+
+func TestATakeoverAfterTheSnapshotIsALostClaimWithEveryDriver(t *testing.T) {
+	t.Parallel()
+	onEachTableSize(t, func(t *testing.T, s *shop) {
+		for name, db := range map[string]*sql.DB{"pgx": s.db, "pq": s.openWithPQ()} {
+			s.post(name, func(w http.ResponseWriter, r *http.Request) {
+				tx, err := db.BeginTx(r.Context(), &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
+				require.NoError(t, err)
+				_, err = tx.Exec(`INSERT INTO orders (note) VALUES ('late')`)
+				require.NoError(t, err)
+				s.exec(`UPDATE claims SET token = token # 1 WHERE client_key = '` + name + `'`)
+				assert.ErrorIs(t, s.store.(*postgres.Store).SQLSeal(r.Context(), tx), dedup.ErrClaimLost, name)
+				assert.Error(t, tx.Commit())
+				w.WriteHeader(http.StatusInternalServerError)
+			})
+		}
+		assert.Empty(t, s.orders())
 	})
 }
