@@ -40,6 +40,12 @@ func (s shop) other(t *testing.T, serve serveFunc, policy dedup.Policy) client {
 	return serve(t, start(t, s.store, dedup.EngineOptions{}).Engine, policy, s.sealing(t, answer("second")))
 }
 
+// marker returns the reply column of the only claim.
+func (s shop) marker(t *testing.T) (marker string) {
+	assert.NoError(t, s.db.QueryRow(`SELECT reply FROM `+s.claims).Scan(&marker))
+	return marker
+}
+
 // unaware hides what the store knows of markers, which leaves what a build without Seal sees.
 type unaware struct{ dedup.Store }
 
@@ -127,14 +133,10 @@ func TestASealedKeyOutlivesItsProcessAndGetsALateReply(t *testing.T) {
 
 func TestARenewalRefusedByTheClaimsOwnSealIsNotALostClaim(t *testing.T) {
 	inEachShop(t, func(t *testing.T, s shop, serve serveFunc) {
-		marker := func() (marker string) {
-			assert.NoError(t, s.db.QueryRow(`SELECT reply FROM `+s.claims).Scan(&marker))
-			return marker
-		}
 		a := serve(t, start(t, s.store, dedup.EngineOptions{Lease: 3 * shortLease}).Engine, dedup.Idempotent(), s.sealing(t, func(ctx context.Context) (string, error) {
 			for range 2 { // by the second renewal, the engine has acted on the first
-				before := marker()
-				assert.Eventually(t, func() bool { return marker() > before }, patience, 20*time.Millisecond, "the deadline moves")
+				before := s.marker(t)
+				assert.Eventually(t, func() bool { return s.marker(t) > before }, patience, 20*time.Millisecond, "the deadline moves")
 			}
 			return "first", ctx.Err()
 		}))
@@ -148,15 +150,11 @@ func TestASealedKeyOutlastsAShortWindowWhileItsRouteRuns(t *testing.T) {
 	inEachShop(t, func(t *testing.T, s shop, serve serveFunc) {
 		policy := dedup.Idempotent(dedup.Window(window))
 		b := s.other(t, serve, policy)
-		marker := func() (marker string) {
-			assert.NoError(t, s.db.QueryRow(`SELECT reply FROM `+s.claims).Scan(&marker))
-			return marker
-		}
 		a := serve(t, start(t, s.store, dedup.EngineOptions{Lease: 6 * shortLease}).Engine, policy, s.sealing(t, func(context.Context) (string, error) {
-			sealed := marker()
+			sealed := s.marker(t)
 			time.Sleep(2 * window)
 			assert.Equal(t, "IN_FLIGHT", b(t.Context(), "k"), "after the seal")
-			assert.Eventually(t, func() bool { return marker() != sealed }, patience, 20*time.Millisecond, "the claim is renewed")
+			assert.Eventually(t, func() bool { return s.marker(t) != sealed }, patience, 20*time.Millisecond, "the claim is renewed")
 			time.Sleep(2 * window)
 			assert.Equal(t, "IN_FLIGHT", b(t.Context(), "k"), "after a renewal")
 			return "first", nil

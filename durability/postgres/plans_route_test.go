@@ -11,7 +11,6 @@ import (
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability/postgres"
-	"github.com/gulobus/gulo/internal/testkit/testenv"
 )
 
 // sealingRoute returns a function that makes one call with a new key, and seals it.
@@ -32,9 +31,7 @@ func sealingRoute(t *testing.T, store *postgres.Store) func() {
 
 func TestTheCostOfASealingRouteDoesNotDependOnStatistics(t *testing.T) {
 	t.Parallel()
-	url := testenv.PostgresServer(t, "shared_preload_libraries=pg_stat_statements", "autovacuum=off", "fsync=off").URL()
-	m := meter{url, operatorSession(t, url)}
-	runSQL(t, m.conn, `CREATE EXTENSION pg_stat_statements`)
+	m := newMeter(t)
 	store := storeWithTables(t, m.options(t))
 	call := sealingRoute(t, store)
 	// The server settles on one plan for a statement after five runs.

@@ -15,7 +15,6 @@ import (
 	"github.com/gulobus/gulo/internal/ability"
 	"github.com/gulobus/gulo/internal/deferral"
 	"github.com/gulobus/gulo/internal/sagas"
-	"github.com/gulobus/gulo/internal/testkit/testenv"
 )
 
 // fillSagas gives each instance a timer, a parked message and a trouble.
@@ -33,9 +32,7 @@ const fillSagas = `
 
 func TestTheCostOfASagasStepDoesNotDependOnStatistics(t *testing.T) {
 	t.Parallel()
-	url := testenv.PostgresServer(t, "shared_preload_libraries=pg_stat_statements", "autovacuum=off", "fsync=off").URL()
-	m := meter{url, operatorSession(t, url)}
-	runSQL(t, m.conn, `CREATE EXTENSION pg_stat_statements`)
+	m := newMeter(t)
 	store := storeWithTables(t, m.options(t))
 	// The server settles on one plan for a statement after five runs.
 	warm := func(store *postgres.Store) {

@@ -12,16 +12,13 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability"
 	"github.com/gulobus/gulo/durability/postgres"
-	"github.com/gulobus/gulo/internal/testkit/testenv"
 )
 
 // A seal runs on a handler's connection, which has none of the settings that hold the store's own statements to their plans.
 func TestTheCostOfSealsTakeoversAndTheInboxDoesNotDependOnStatistics(t *testing.T) {
 	t.Parallel()
 	const rows = 30_000
-	url := testenv.PostgresServer(t, "shared_preload_libraries=pg_stat_statements", "autovacuum=off", "fsync=off").URL()
-	m := meter{url, operatorSession(t, url)}
-	runSQL(t, m.conn, `CREATE EXTENSION pg_stat_statements`)
+	m := newMeter(t)
 	store := storeWithTables(t, m.options(t))
 	fill := func() {
 		require.NoError(t, store.Enqueue(t.Context(), entriesFor(rows, func(i int, e *durability.Entry) {

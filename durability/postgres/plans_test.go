@@ -21,6 +21,15 @@ type meter struct {
 	conn *pgx.Conn
 }
 
+// newMeter starts a server whose statistics change only when a test says so.
+func newMeter(t *testing.T) meter {
+	t.Helper()
+	url := testenv.PostgresServer(t, "shared_preload_libraries=pg_stat_statements", "autovacuum=off", "fsync=off").URL()
+	m := meter{url, operatorSession(t, url)}
+	runSQL(t, m.conn, `CREATE EXTENSION pg_stat_statements`)
+	return m
+}
+
 // options keep a store to one session in each pool, since a new session also
 // reads the catalog. A NOTIFY in the background would push a call onto another.
 func (m meter) options(t *testing.T) postgres.Options {
@@ -37,7 +46,7 @@ func (m meter) buffers(t *testing.T, work func()) int {
 
 func TestCostInBuffers(t *testing.T) {
 	t.Parallel()
-	server := testenv.PostgresServer(t, "shared_preload_libraries=pg_stat_statements", "autovacuum=off", "fsync=off")
+	url := newMeter(t).url
 	for name, test := range map[string]func(*testing.T, meter){
 		"does not depend on statistics":           costDoesNotDependOnStatistics,
 		"stays level under an old snapshot":       costStaysLevelUnderAnOldSnapshot,
@@ -45,8 +54,8 @@ func TestCostInBuffers(t *testing.T) {
 		"of queue names ignores a queue's length": costOfQueueNamesIgnoresLength,
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := meter{server.URL(), operatorSession(t, server.URL())}
-			runSQL(t, m.conn, `CREATE EXTENSION IF NOT EXISTS pg_stat_statements`, `DROP SCHEMA IF EXISTS gulo CASCADE`)
+			m := meter{url, operatorSession(t, url)}
+			runSQL(t, m.conn, `DROP SCHEMA IF EXISTS gulo CASCADE`)
 			test(t, m)
 		})
 	}

@@ -52,8 +52,9 @@ type body func(context.Context) error
 type shop struct {
 	t     *testing.T
 	store durability.Store
-	// db reaches the database from outside the store.
+	// db reaches the database from outside the store. On PostgreSQL, so does url.
 	db           *sql.DB
+	url          string
 	envelopes    string
 	sqlTx        func(context.Context) (*sql.Tx, error)
 	bus          *bus.Bus
@@ -95,7 +96,8 @@ func newSchema(t *testing.T) (options postgres.Options) {
 // postgresShop gives the store options as change leaves them. The bus has not started.
 func postgresShop(t *testing.T, change ...func(*postgres.Options)) *shop {
 	options := newSchema(t)
-	db, err := sql.Open("pgx", withParameter(t, testenv.PostgresURL(t), "search_path", options.Schema))
+	url := withParameter(t, testenv.PostgresURL(t), "search_path", options.Schema)
+	db, err := sql.Open("pgx", url)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, db.Close()) })
 	for _, apply := range change {
@@ -108,7 +110,7 @@ func postgresShop(t *testing.T, change ...func(*postgres.Options)) *shop {
 		defer cancel()
 		assert.NoError(t, store.Close(ctx), "a connection has leaked")
 	})
-	s := &shop{t: t, store: store, db: db, envelopes: "envelopes", sqlTx: postgres.SQLTx}
+	s := &shop{t: t, store: store, db: db, url: url, envelopes: "envelopes", sqlTx: postgres.SQLTx}
 	s.exec(`CREATE SCHEMA ` + options.Schema + `;` + createOrders)
 	return s
 }

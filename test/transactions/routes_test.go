@@ -22,7 +22,6 @@ import (
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/durability/postgres"
 	"github.com/gulobus/gulo/internal/testkit/testbus"
-	"github.com/gulobus/gulo/internal/testkit/testenv"
 	"github.com/gulobus/gulo/test/transactions/ordersdb"
 	"github.com/gulobus/gulo/transports/http/httpdedup"
 )
@@ -143,15 +142,8 @@ func TestASealShortensItsTransactionsIdleTimeoutAndNeverLengthensIt(t *testing.T
 	})
 }
 
-// url leads to the shop's schema.
-func (s *shop) url() string {
-	var schema string
-	require.NoError(s.t, s.db.QueryRow(`SELECT current_schema()`).Scan(&schema))
-	return withParameter(s.t, testenv.PostgresURL(s.t), "search_path", schema)
-}
-
 func (s *shop) openWithPQ() *sql.DB {
-	connector, err := pq.NewConnector(s.url())
+	connector, err := pq.NewConnector(s.url)
 	require.NoError(s.t, err)
 	db := sql.OpenDB(connector)
 	s.t.Cleanup(func() { assert.NoError(s.t, db.Close()) })
@@ -174,7 +166,7 @@ func carelessRoutes(t *testing.T, s *shop) map[string]func(ctx context.Context, 
 		}
 	}
 	for _, mode := range []string{"cache_statement", "cache_describe", "describe_exec", "exec", "simple_protocol"} {
-		pool, err := pgxpool.New(t.Context(), withParameter(t, s.url(), "default_query_exec_mode", mode))
+		pool, err := pgxpool.New(t.Context(), withParameter(t, s.url, "default_query_exec_mode", mode))
 		require.NoError(t, err)
 		t.Cleanup(pool.Close)
 		routes[mode] = func(ctx context.Context, note string) error {
