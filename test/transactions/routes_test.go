@@ -184,8 +184,8 @@ func carelessRoutes(t *testing.T, s *shop) map[string]func(ctx context.Context, 
 func TestASealChangesOnlyItsOwnRunningClaim(t *testing.T) {
 	t.Parallel()
 	onEachTableSize(t, func(t *testing.T, s *shop) {
-		claims := func(key string) (all string) {
-			require.NoError(t, s.db.QueryRow(`SELECT concat(count(*), string_agg(claims::text, '') FILTER (WHERE client_key = $1)) FROM claims`, key).Scan(&all))
+		claims := func() (all string) {
+			require.NoError(t, s.db.QueryRow(`SELECT md5(string_agg(claims::text, ' ' ORDER BY slot)) FROM claims`).Scan(&all))
 			return all
 		}
 		routes := carelessRoutes(t, s)
@@ -199,9 +199,9 @@ func TestASealChangesOnlyItsOwnRunningClaim(t *testing.T) {
 				key := rand.Text()
 				s.post(key, func(w http.ResponseWriter, r *http.Request) {
 					s.exec(meanwhile + ` WHERE client_key = '` + key + `'`)
-					before := claims(key)
+					before := claims()
 					assert.ErrorIs(t, place(r.Context(), fate), dedup.ErrClaimLost, "%s, %s", name, fate)
-					assert.Equal(t, before, claims(key), "%s, %s", name, fate)
+					assert.Equal(t, before, claims(), "%s, %s", name, fate)
 					w.WriteHeader(http.StatusInternalServerError)
 				})
 			}
