@@ -20,16 +20,6 @@ const (
 
 	// patience is how long a small batch holds back for a write under way, which may have stalled.
 	patience = 10 * time.Millisecond
-
-	// With no write under way, a batch still waits for one in crowdShare of a crowd, which
-	// adds that part to their mean latency. It waits no longer than crowdPatience, or
-	// than two writes take: where those are slow, the store is busy and gains most by fewer.
-	crowdShare    = 4
-	crowdPatience = 2 * time.Millisecond
-	// Fewer calls than smallestCrowd do not wait for each other.
-	smallestCrowd = 12
-	// After a wait that nobody joined, so many requests go at once.
-	hastyRequests = 100
 )
 
 // ErrTimeout means that the write did not finish within Config.Timeout.
@@ -64,8 +54,7 @@ type Batcher[Request, Result any] struct {
 	lanes, writing int
 	// callers is how many requests were in hand when the last write ended.
 	callers int
-	// writeTime is a moving mean of how long writes take.
-	writeTime time.Duration
+	pace    pace
 	// hasty counts down the requests that wait for no crowd.
 	hasty int
 	// spare holds the slices of finished writes, since a request can be large.
@@ -147,15 +136,13 @@ func (b *Batcher[Request, Result]) Do(ctx context.Context, request Request) (res
 // join returns no group, and takes a lane for the caller, if nothing else is going on.
 func (b *Batcher[Request, Result]) join(request Request) (g *group[Request, Result], position int) {
 	b.waiting.Add(1) // first, since a crowd can gather at the lock
-	var crowd, wanted int
+	var crowd int
 	if b.config.Crowd != nil {
 		crowd = b.config.Crowd()
 	}
-	if crowd >= smallestCrowd {
-		wanted = crowd / crowdShare
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	wanted := b.pace.wantedOf(crowd)
 	if b.hasty > 0 {
 		b.hasty, wanted = b.hasty-1, 0
 	}
@@ -189,7 +176,7 @@ func (b *Batcher[Request, Result]) open(wanted int) *group[Request, Result] {
 	}
 	firstLook := patience
 	if wanted > 1 {
-		g.crowdWait = min(max(crowdPatience, 2*b.writeTime), patience)
+		g.crowdWait = b.pace.crowdWait()
 		firstLook = g.crowdWait
 	}
 	g.timer = time.AfterFunc(min(firstLook, b.config.Timeout), func() {

@@ -57,3 +57,32 @@ func TestAFewCallersDoNotWaitForEachOther(t *testing.T) {
 		assert.Equal(t, outcome{-1, nil, 0}, <-ask(t, (&store{takes: always(0)}).batcherAmong(11), 1, time.Hour))
 	})
 }
+
+func TestALargeCrowdFillsLargerBatchesOnlyWhereWritesQueue(t *testing.T) {
+	const ms = time.Millisecond
+	for name, c := range map[string]struct {
+		crowd        int
+		first, later time.Duration
+		want         int
+	}{
+		"a busy store":               {64, ms, 4 * ms, 24},
+		"a distant store":            {64, 4 * ms, 4 * ms, 16},
+		"a store that has caught up": {64, 4 * ms, ms, 16},
+		"a small crowd":              {20, ms, 4 * ms, 5},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			crowd, s := 1, &store{takes: always(c.first)}
+			b := batch.New(batch.Config[int, int]{Lanes: 2, Timeout: timeout, Write: s.write, Crowd: func() int { return crowd }})
+			for range 16 {
+				<-ask(t, b, 1, time.Hour)
+				s.takes = always(c.later)
+			}
+			crowd = c.crowd
+			for range c.want + 1 {
+				ask(t, b, 2, time.Hour)
+			}
+			writes, _ := s.settled()
+			assert.Len(t, writes[16], c.want, name)
+		})
+	}
+}

@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"time"
 )
@@ -58,6 +59,7 @@ func (b *Batcher[Request, Result]) startLane() {
 }
 
 func (b *Batcher[Request, Result]) drain(g *group[Request, Result], requests []Request) {
+	growStack()
 	for g != nil {
 		began := time.Now()
 		ctx, cancel := context.WithDeadline(context.Background(), began.Add(b.config.Timeout))
@@ -76,9 +78,18 @@ func (b *Batcher[Request, Result]) drain(g *group[Request, Result], requests []R
 	}
 }
 
+// growStack gives a new goroutine the stack that a database driver needs, in one step. Left to
+// itself the stack doubles several times, and each time every frame on it is moved.
+//
+//go:noinline
+func growStack() {
+	var room [8 << 10]byte
+	runtime.KeepAlive(&room)
+}
+
 func (b *Batcher[Request, Result]) freeLane(takenAt time.Time) {
 	b.lanes--
-	b.writeTime += (min(time.Since(takenAt), patience) - b.writeTime) / 8
+	b.pace.note(time.Since(takenAt))
 }
 
 func (b *Batcher[Request, Result]) write(ctx context.Context, requests []Request) ([]Result, error) {
