@@ -26,7 +26,7 @@ func TestABatchOfSealedClaimsTakesOneLookUpForEach(t *testing.T) {
 	require.NoError(t, err)
 	defer conn.Release()
 
-	for _, statement := range []string{changeMarkers.many, changeMarkers.alike, overdueMarkers.many} {
+	for _, statement := range []string{replaceMarkers.many, replaceMarkers.alike, renewMarkers.many, overdueMarkers.many} {
 		name := "p" + strings.ToLower(rand.Text())
 		prepared, err := conn.Conn().Prepare(ctx, name, store.sql(statement))
 		require.NoError(t, err)

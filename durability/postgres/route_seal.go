@@ -5,47 +5,13 @@ import (
 	"database/sql"
 	"encoding/hex"
 	"errors"
-	"math"
 	"reflect"
-	"strconv"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/gulobus/gulo/dedup"
 	"github.com/gulobus/gulo/internal/ambient"
-)
-
-// The statements of a seal take a slot in hexadecimal, a token, and a lease twice: as an interval, and as a setting.
-// Each changes one row if the token owns a running claim, and otherwise changes none or raises an error.
-const (
-	// sealRouteByUpdate is the cheapest, but see [plainSeal].
-	sealRouteByUpdate = `UPDATE {schema}.claims ` + markIfOwned + ` AND claims.state = 1 AND slot = $1::uuid`
-
-	sealRoute = markByUpsert + ` AND claims.state = 1` + failIfInserted
-
-	// sealRouteAgain is for a transaction that has sealed before, though a savepoint's rollback may have undone that.
-	sealRouteAgain = markByUpsert + ` AND (claims.state = 1 OR ` + hasMarker + `)` + failIfInserted
-
-	// markIfOwned keeps the key for a lease at least, or a short window would end before the route's next renewal.
-	markIfOwned = `
-		SET state = 3, reply = ` + markerAfter + `$3::interval), expires_at = clock_timestamp() + greatest(claims.window_span, $3::interval)
-		WHERE claims.token = $2::int8 AND ` + limitIdleness
-
-	// markByUpsert always goes by the index, whatever the planner believes.
-	markByUpsert = `
-		INSERT INTO {schema}.claims (slot, id, token, state, at_most_once, window_span, claimed_at, expires_at, sweep_at,
-			tenant, caller, operation, client_key)
-		VALUES ($1::uuid, '', 0, 1, false, '0', 'epoch', 'epoch', 'epoch', '', '', '', '')
-		ON CONFLICT (slot) DO UPDATE ` + markIfOwned
-
-	// failIfInserted undoes the row that stands in for a claim that is gone: seal_claim, given no claim, raises an error.
-	failIfInserted = ` RETURNING CASE WHEN state <> 3 THEN {schema}.seal_claim(NULL, NULL, NULL, NULL) END`
-
-	// limitIdleness is true. It ends the transaction of a process that freezes with the claim locked, and never lengthens a timeout that is set.
-	limitIdleness = `
-		CASE WHEN nullif(current_setting('idle_in_transaction_session_timeout'), '0')::interval <= $3::interval THEN true
-		ELSE set_config('idle_in_transaction_session_timeout', $4::text, true) IS NOT NULL END`
 )
 
 // abortRoute drops every savepoint, and leaves a transaction that can only roll back.
@@ -89,15 +55,7 @@ func (s *Store) SQLSeal(ctx context.Context, tx *sql.Tx) error {
 }
 
 func (s *Store) sealStatement(seal ambient.RouteSeal) (statement string, args []any) {
-	statement = s.plainSeal.current()
-	switch {
-	case seal.Again:
-		statement = s.sql(sealRouteAgain)
-	case statement == "":
-		statement = s.sql(sealRoute)
-	}
-	lease := strconv.FormatInt(min(max(seal.Lease.Milliseconds(), 1), math.MaxInt32), 10) + "ms" // the range of a timeout
-	return statement, []any{hex.EncodeToString(slotOf((*dedup.ID)(seal.ID))), seal.Token, lease, lease}
+	return s.sealTexts.choose(s.schema, seal), []any{hex.EncodeToString(slotOf((*dedup.ID)(seal.ID))), seal.Token}
 }
 
 // sealOutcome tells a claim that has changed hands from a failure.

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -14,30 +13,32 @@ import (
 )
 
 const (
-	// markerAfter, then an interval and a closing parenthesis, is a marker whose deadline is that far away.
+	// markerAfter, then an interval and two closing parentheses, is a marker whose deadline is that far away.
 	// The server counts from the year 2000, so the seconds before it make that Unix time, with no slow numeric in between.
-	markerAfter = `'` + ambient.SealMarker + `'::bytea || timestamptz_send(clock_timestamp() + interval '946684800 seconds' + `
-
+	markerAfter = `'` + ambient.SealMarker + `'::bytea || timestamptz_send(clock_timestamp() + (interval '946684800 seconds' + `
 	// hasMarker relies on there being no other reply in a claim that is done.
 	hasMarker = `claims.state = 3 AND length(claims.reply) > 0`
+	// ownedAndMarked does not wait for a route's open transaction, since it sees that claim as running.
+	ownedAndMarked = ` WHERE claims.slot = ANY (ARRAY[asked.slot]) AND claims.token = asked.token AND ` + hasMarker
 )
 
 var (
-	// changeMarkers does not wait for a route's open transaction, since it sees that claim as running.
-	changeMarkers = forRows(`
-		UPDATE {schema}.claims
-		SET state = asked.state, expires_at = now() + greatest(window_span, asked.lease),
-			reply = CASE WHEN asked.lease > '0' THEN `+markerAfter+`asked.lease) ELSE asked.reply END
-		FROM (
-			SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::interval[]), unnest($5::int8[]), unnest($6::bytea[])
-		) AS asked (slot, place, token, lease, state, reply)
-		WHERE claims.slot = ANY (ARRAY[asked.slot]) AND claims.token = asked.token AND `+hasMarker+`
-		RETURNING asked.place, (SELECT pg_relation_size($7::text::regclass))`, "$4", "$5")
+	replaceMarkers = forRows(`
+		UPDATE {schema}.claims SET state = asked.state, reply = asked.reply, expires_at = now() + window_span
+		FROM (SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::int8[]), unnest($5::bytea[]))
+			AS asked (slot, place, token, state, reply)`+ownedAndMarked+`
+		RETURNING asked.place, (SELECT pg_relation_size($6::text::regclass))`, "$4")
+
+	renewMarkers = forRows(`
+		UPDATE {schema}.claims SET reply = ` + markerAfter + `asked.lease)), expires_at = now() + greatest(window_span, asked.lease)
+		FROM (SELECT unnest($1::uuid[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::interval[]))
+			AS asked (slot, place, token, lease)` + ownedAndMarked + `
+		RETURNING asked.place`)
 
 	// overdueMarkers compares markers as bytes, which orders them by deadline.
 	overdueMarkers = forRows(`
 		SELECT asked.place FROM {schema}.claims, (SELECT unnest($1::uuid[]), unnest($2::int8[])) AS asked (slot, place)
-		WHERE claims.slot = ANY (ARRAY[asked.slot]) AND ` + hasMarker + ` AND claims.reply <= ` + markerAfter + `interval '0')`)
+		WHERE claims.slot = ANY (ARRAY[asked.slot]) AND ` + hasMarker + ` AND claims.reply <= ` + markerAfter + `interval '0'))`)
 )
 
 // placedChange is a change and its position among the caller's.
@@ -61,11 +62,18 @@ func (s internals) WriteSealedClaims(ctx context.Context, changes []dedup.Change
 	slices.SortFunc(sorted, func(x, y placedChange) int { return bytes.Compare(slotOf(&x.ID), slotOf(&y.ID)) })
 
 	b := s.newBulk()
-	if changes[0].Action == dedup.ActionClaim {
-		b.add(overdueMarkers, len(sorted), func(row [][]byte) { met[intOf(row[0])] = true }, nil)
+	noteMet := func(row [][]byte) { met[intOf(row[0])] = true }
+	switch changes[0].Action {
+	case dedup.ActionClaim:
+		b.add(overdueMarkers, len(sorted), noteMet, nil)
 		addPlaces(b, sorted)
-	} else {
-		s.addMarkerChanges(b, sorted, met)
+	case dedup.ActionRenew:
+		b.add(renewMarkers, len(sorted), noteMet, nil)
+		addPlaces(b, sorted)
+		addInts(b, sorted, func(c *placedChange) int64 { return c.Token })
+		addSpans(b, sorted, func(c *placedChange) time.Duration { return c.Lease })
+	default:
+		s.addReplacements(b, sorted, noteMet)
 	}
 	err := b.commit(ctx)
 	if err != nil {
@@ -74,20 +82,19 @@ func (s internals) WriteSealedClaims(ctx context.Context, changes []dedup.Change
 	return met, nil
 }
 
-func (s *Store) addMarkerChanges(b *bulk, sorted []placedChange, met []bool) {
-	statement, outcomes := shareIfAlike(changeMarkers, sorted, func(x, y *placedChange) bool { return x.Lease == y.Lease && x.State == y.State })
+func (s *Store) addReplacements(b *bulk, sorted []placedChange, noteMet func(row [][]byte)) {
+	statement, states := shareIfAlike(replaceMarkers, sorted, func(x, y *placedChange) bool { return x.State == y.State })
 	sized := false
 	b.add(statement, len(sorted), func(row [][]byte) {
-		met[intOf(row[0])] = true
+		noteMet(row)
 		if !sized {
-			s.plainSeal.noteSize(intOf(row[1]), s.sql(sealRouteByUpdate))
+			s.sealTexts.noteSize(intOf(row[1]))
 			sized = true
 		}
 	}, nil)
 	addPlaces(b, sorted)
 	addInts(b, sorted, func(c *placedChange) int64 { return c.Token })
-	addSpans(b, outcomes, func(c *placedChange) time.Duration { return c.Lease })
-	addInts(b, outcomes, func(c *placedChange) int64 { return int64(cmp.Or(c.State, dedup.StateDone)) })
+	addInts(b, states, func(c *placedChange) int64 { return int64(c.State) })
 	addBytes(b, sorted, func(c *placedChange) []byte { return c.Reply })
 	addTexts(b, one(s.sql(`{schema}.claims`)), itself)
 }

@@ -78,7 +78,7 @@ type Store struct {
 	cursors              sync.Map // cursorKey → *cursor
 	sweepCursor          sweepCursor
 	claimOrder           claimOrder
-	plainSeal            plainSeal
+	sealTexts            sealTexts
 	grouping             grouping
 	storable             repertoire
 	// sawStandby says that the last read of claims found a synchronous standby.

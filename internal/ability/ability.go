@@ -68,9 +68,10 @@ func embeds(layer, ability reflect.Type) bool {
 
 // SameStore reports whether a and b are one store, once their decorators are taken off.
 func SameStore(a, b Store) bool {
-	a, b = innermost(a), innermost(b)
-	return a != nil && reflect.ValueOf(a).Comparable() && a == b
+	return identical(a, b) || identical(innermost(a), innermost(b))
 }
+
+func identical(a, b Store) bool { return a != nil && reflect.ValueOf(a).Comparable() && a == b }
 
 func innermost(store Store) Store {
 	for inner := unwrap(store); inner != nil; inner = unwrap(store) {

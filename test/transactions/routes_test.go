@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -138,6 +139,27 @@ func TestASealShortensItsTransactionsIdleTimeoutAndNeverLengthensIt(t *testing.T
 				}))
 			})
 			assert.Equal(t, want, after, before)
+		}
+	})
+}
+
+func TestEnginesThatShareAStoreSealWithTheirOwnLeases(t *testing.T) {
+	t.Parallel()
+	onEachTableSize(t, func(t *testing.T, s *shop) {
+		store := s.store.(*postgres.Store)
+		for lease, want := range map[time.Duration]string{time.Minute: "1min", 20*time.Second + 1500*time.Microsecond: "20001ms", 1000 * time.Hour: "2147483647ms"} {
+			engine := dedup.NewEngine(store, dedup.EngineOptions{Lease: lease})
+			guard, err := engine.Guard(dedup.Operation{Name: "route"}, dedup.Idempotent())
+			require.NoError(t, err)
+			require.NoError(t, engine.Start(t.Context()))
+			var timeout string
+			_, err = guard.Do(t.Context(), dedup.Call{Key: want}, func(ctx context.Context) ([]byte, error) {
+				return nil, pgx.BeginFunc(ctx, store.Pool(), func(tx pgx.Tx) error {
+					return errors.Join(store.Seal(ctx, tx), tx.QueryRow(ctx, `SHOW idle_in_transaction_session_timeout`).Scan(&timeout))
+				})
+			})
+			assert.NoError(t, errors.Join(err, engine.Stop(t.Context())))
+			assert.Equal(t, want, timeout)
 		}
 	})
 }

@@ -69,6 +69,27 @@ func TestAReplayIsFaithfulAndSetsNoCookie(t *testing.T) {
 	assert.EqualValues(t, len(responses), runs.Load())
 }
 
+func TestHeadersThatChangeAfterTheStatusAreTrailersOrNothing(t *testing.T) {
+	c, _ := counted(t, dedup.Idempotent(), httpdedup.Options{}, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Trailer", "Checksum")
+		w.Header().Set("Stage", "early")
+		fmt.Fprint(w, "body")
+		w.Header().Set("Stage", "late")
+		w.Header().Set("Checksum", "7")
+	})
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, c.url, nil)
+	require.NoError(t, err)
+	request.Header = http.Header{"Caller": {"ann"}, dedup.DefaultHeader: {"1"}}
+	response, err := wire.Do(request)
+	require.NoError(t, err)
+	defer response.Body.Close()
+	_, err = io.Copy(io.Discard, response.Body)
+	require.NoError(t, err)
+
+	assert.Equal(t, "early", response.Header.Get("Stage"))
+	assert.Equal(t, http.Header{"Checksum": {"7"}}, response.Trailer)
+}
+
 func TestOnlyA2xxKeepsItsKey(t *testing.T) {
 	statuses := make(chan int, 4)
 	c, _ := counted(t, dedup.Deduplicated(), httpdedup.Options{DuplicateStatus: http.StatusOK}, func(w http.ResponseWriter, _ *http.Request) {

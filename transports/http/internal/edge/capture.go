@@ -111,15 +111,15 @@ func (c *capture) send() {
 	}
 	c.sent = true
 	// Headers that were set after the status are trailers, or nothing.
-	header := c.w.Header()
-	later := maps.Clone(header)
-	clear(header)
-	maps.Copy(header, c.header)
+	if header := c.w.Header(); !maps.EqualFunc(header, c.header, slices.Equal) {
+		defer maps.Copy(header, maps.Clone(header))
+		clear(header)
+		maps.Copy(header, c.header)
+	}
 	c.w.WriteHeader(c.status)
 	if len(c.body) > 0 {
 		_, _ = c.w.Write(c.body) // it fails only if the client has gone
 	}
-	maps.Copy(header, later)
 }
 
 // stored returns the response with the named headers, or nil if it is too large to keep.
