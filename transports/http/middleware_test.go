@@ -39,6 +39,10 @@ func TestAReplayIsFaithfulAndSetsNoCookie(t *testing.T) {
 		"/string": func(w http.ResponseWriter) { _, _ = io.WriteString(w, "<html>") },
 		"/binary": func(w http.ResponseWriter) { _, _ = io.Copy(w, io.LimitReader(strings.NewReader("\x00\xff\x01"), 3)) },
 		"/hinted": func(w http.ResponseWriter) { w.WriteHeader(http.StatusEarlyHints); w.WriteHeader(http.StatusAccepted) },
+		"/untyped": func(w http.ResponseWriter) {
+			w.Header()["Content-Type"] = nil
+			fmt.Fprint(w, "<html>")
+		},
 		"/gzip": func(w http.ResponseWriter) {
 			w.Header().Set("Content-Encoding", "gzip")
 			packed := gzip.NewWriter(w)
@@ -71,11 +75,13 @@ func TestAReplayIsFaithfulAndSetsNoCookie(t *testing.T) {
 
 func TestHeadersThatChangeAfterTheStatusAreTrailersOrNothing(t *testing.T) {
 	c, _ := counted(t, dedup.Idempotent(), httpdedup.Options{}, func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Trailer", "Checksum")
+		w.Header().Set("Trailer", "Checksum, Withdrawn")
+		w.Header().Set("Withdrawn", "early")
 		w.Header().Set("Stage", "early")
 		fmt.Fprint(w, "body")
 		w.Header().Set("Stage", "late")
 		w.Header().Set("Checksum", "7")
+		w.Header().Del("Withdrawn")
 	})
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, c.url, nil)
 	require.NoError(t, err)
@@ -87,7 +93,7 @@ func TestHeadersThatChangeAfterTheStatusAreTrailersOrNothing(t *testing.T) {
 	require.NoError(t, err)
 
 	assert.Equal(t, "early", response.Header.Get("Stage"))
-	assert.Equal(t, http.Header{"Checksum": {"7"}}, response.Trailer)
+	assert.Equal(t, http.Header{"Checksum": {"7"}, "Withdrawn": nil}, response.Trailer)
 }
 
 func TestOnlyA2xxKeepsItsKey(t *testing.T) {

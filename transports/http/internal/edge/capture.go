@@ -112,7 +112,13 @@ func (c *capture) send() {
 	c.sent = true
 	// Headers that were set after the status are trailers, or nothing.
 	if header := c.w.Header(); !maps.EqualFunc(header, c.header, slices.Equal) {
-		defer maps.Copy(header, maps.Clone(header))
+		later := maps.Clone(header)
+		defer func() {
+			for name := range c.header {
+				delete(header, name)
+			}
+			maps.Copy(header, later)
+		}()
 		clear(header)
 		maps.Copy(header, c.header)
 	}
@@ -135,6 +141,9 @@ func (c *capture) stored(r *http.Request, headers []string) []byte {
 		for _, value := range c.header[name] {
 			response.Fields = append(response.Fields, Field{name, value})
 		}
+	}
+	if values, set := c.header["Content-Type"]; set && len(values) == 0 {
+		response.Fields = append(response.Fields, noContentType)
 	}
 	if !accepts(r, response.codings()) {
 		response.Fields = append(response.Fields, fixedEncoding)

@@ -23,6 +23,9 @@ type Response struct {
 // Field is one value of a header, whose name is in canonical form.
 type Field struct{ Name, Value string }
 
+// noContentType is stored for a route that set the header to nil, which keeps net/http from guessing a type.
+var noContentType = Field{"Content-Type", ""}
+
 // Encode returns the stored form: a version byte, the status, the number of
 // fields, each field's name and value after their lengths, and then the body.
 // Numbers are uvarints. A build must go on reading every version that an earlier one wrote.
@@ -85,6 +88,9 @@ func (r Response) Write(w http.ResponseWriter, replayed bool) {
 	}
 	for _, field := range r.Fields {
 		header[field.Name] = append(header[field.Name], field.Value)
+		if field == noContentType {
+			header[field.Name] = nil
+		}
 	}
 	if replayed {
 		header[ReplayedHeader] = []string{"true"}
