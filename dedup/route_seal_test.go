@@ -167,6 +167,37 @@ func TestASealedKeyOutlastsAShortWindowWhileItsRouteRuns(t *testing.T) {
 	})
 }
 
+func TestASealedKeyOutlastsACommitThatTakesLongerThanItsLeaseAndWindow(t *testing.T) {
+	inEachShop(t, func(t *testing.T, s shop, serve serveFunc) {
+		if s.singleWriter {
+			return // its sealed transaction is ended after a lease
+		}
+		ctx, b := t.Context(), s.other(t, serve, dedup.Idempotent())
+		change := func(statement string) {
+			_, err := s.db.Exec(statement)
+			assert.NoError(t, err)
+		}
+		renewals := strings.TrimSuffix(s.claims, "s") + "_renewals"
+		a := serve(t, start(t, s.store, dedup.EngineOptions{Lease: time.Hour}).Engine, dedup.Idempotent(), s.sealing(t, func(context.Context) (string, error) {
+			// As a slow commit leaves it: the seal's times have passed, and the lease was renewed meanwhile.
+			change(`INSERT INTO ` + renewals + ` SELECT id, token, now() + '1 hour' FROM ` + s.claims)
+			change(`UPDATE ` + s.claims + ` SET reply = 'gulo:sealed:'::bytea || int8send(1)`)
+			assert.Equal(t, "IN_FLIGHT", b(ctx, "k"), "past the marker's deadline")
+			change(`UPDATE ` + s.claims + ` SET expires_at = claimed_at, sweep_at = claimed_at`)
+			swept, err := s.store.SweepClaims(ctx, 10)
+			assert.NoError(t, err)
+			assert.Zero(t, swept)
+			assert.Equal(t, "IN_FLIGHT", b(ctx, "k"), "past the window")
+			assert.Equal(t, 1, s.countOrders(t))
+
+			change(`UPDATE ` + renewals + ` SET expires_at = now()`)
+			assert.Equal(t, "second", b(ctx, "k"), "past the lease too")
+			return "first", nil
+		}))
+		assert.Equal(t, "first", a(ctx, "k"))
+	})
+}
+
 func TestASealThatRollsBackIsAsIfItWasNeverMade(t *testing.T) {
 	inEachShop(t, func(t *testing.T, s shop, serve serveFunc) {
 		ctx, engine, b := t.Context(), start(t, s.store, dedup.EngineOptions{}).Engine, s.other(t, serve, dedup.Idempotent())

@@ -1,6 +1,7 @@
 package dedup
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/gulobus/gulo/internal/ambient"
@@ -35,7 +36,7 @@ func (e *Engine) settle(c *claim, change Change) {
 		late.claim = nil
 	}
 	e.backlog.add(late)
-	e.observer.Log.WarnContext(c, "a claim could not be settled, and will be tried again", "operation", c.guard.operation, "error", err)
+	e.observer.Log.WarnContext(c, "a claim could not be settled, and will be tried again", "operation", c.guard.operation, "error", cmp.Or(err, errLocked))
 }
 
 // writeEnding restores a claim before it settles it. An unflushed claim is seldom lost, so it waits to be refused first.

@@ -20,6 +20,16 @@ const changeOne = `
 	SELECT * FROM {schema}.change_claim($1, $2, $3, $4::int8 * interval '1 microsecond', $5::int8 * interval '1 microsecond',
 		$6, $7, $8, $9, $10, $11, $12, $13)`
 
+// claimOne is changeOne for a claim. change_claim would take over a marked claim that is [stillRenewed],
+// and so it is not asked about that, nor about a running one whose seal may commit at any moment.
+var claimOne = `
+	WITH held AS (
+		SELECT fingerprint FROM {schema}.claims
+		WHERE slot = {schema}.slot_of($2) AND id = $2 AND token <> $3 AND (state = 1 OR ` + hasMarker + `) AND ` + stillRenewed("claims") + `
+	)
+	SELECT 2, 1::int2, fingerprint, NULL::bytea, NULL::text FROM held
+	UNION ALL` + changeOne + ` WHERE NOT EXISTS (SELECT FROM held)`
+
 // slotOf returns a claim's primary key, as the schema's slot_of does.
 func slotOf(id *dedup.ID) []byte { return id[2:18] }
 
@@ -101,7 +111,11 @@ func (s *Store) writeApart(ctx context.Context, changes []pendingChange) error {
 			answer.Err = fmt.Errorf("a change has the unknown action %d", a.Action)
 			continue
 		}
-		t.add(changeOne, int(a.Action), a.ID[:], a.Token, a.Lease.Microseconds(), a.Window.Microseconds(), a.AtMostOnce,
+		statement := changeOne
+		if a.Action == dedup.ActionClaim {
+			statement = claimOne
+		}
+		t.add(statement, int(a.Action), a.ID[:], a.Token, a.Lease.Microseconds(), a.Window.Microseconds(), a.AtMostOnce,
 			text(a.Label.Tenant), text(a.Label.Caller), text(a.Label.Operation), text(a.Label.Key),
 			a.Fingerprint, int16(a.State), a.Reply,
 		).QueryRow(func(row pgx.Row) error {

@@ -22,6 +22,12 @@ const (
 	ownedAndMarked = ` WHERE claims.slot = ANY (ARRAY[asked.slot]) AND claims.token = asked.token AND ` + hasMarker
 )
 
+// stillRenewed is true while the last renewal that a claim got as a running one lasts. A seal's
+// times are fixed before its commit, so after a slow commit only that shows that the route is at work.
+func stillRenewed(claim string) string {
+	return `(SELECT expires_at > clock_timestamp() FROM {schema}.claim_renewals WHERE id = ` + claim + `.id AND token = ` + claim + `.token) IS TRUE`
+}
+
 var (
 	replaceMarkers = forRows(`
 		UPDATE {schema}.claims SET state = asked.state, reply = asked.reply, expires_at = now() + window_span
@@ -38,7 +44,8 @@ var (
 	// overdueMarkers compares markers as bytes, which orders them by deadline.
 	overdueMarkers = forRows(`
 		SELECT asked.place FROM {schema}.claims, (SELECT unnest($1::uuid[]), unnest($2::int8[])) AS asked (slot, place)
-		WHERE claims.slot = ANY (ARRAY[asked.slot]) AND ` + hasMarker + ` AND claims.reply <= ` + markerAfter + `interval '0'))`)
+		WHERE claims.slot = ANY (ARRAY[asked.slot]) AND ` + hasMarker + ` AND claims.reply <= ` + markerAfter + `interval '0'))
+			AND NOT ` + stillRenewed("claims"))
 )
 
 // placedChange is a change and its position among the caller's.

@@ -13,10 +13,11 @@ import (
 	"github.com/gulobus/gulo/internal/migration"
 )
 
-const freeClaim = `c.expires_at <= statement_timestamp() AND (c.state <> 1 OR (` + statusOfClaim + `).state >= 6)`
+var freeClaim = `c.expires_at <= statement_timestamp() AND (c.state <> 1 OR (` + statusOfClaim + `).state >= 6)
+	AND (c.state = 3 AND length(c.reply) > 0 AND ` + stillRenewed("c") + `) IS NOT TRUE`
 
 // sweepClaims asks again once it has the lock, which a renewal may have held a moment before.
-const sweepClaims = `
+var sweepClaims = `
 	WITH swept AS (
 		DELETE FROM {schema}.claims AS c
 		WHERE ctid = ANY (ARRAY(
@@ -30,7 +31,8 @@ const sweepClaims = `
 const sweepClaimRenewals = `
 	DELETE FROM {schema}.claim_renewals WHERE ctid = ANY (ARRAY(
 		SELECT ctid FROM {schema}.claim_renewals AS r
-		WHERE (SELECT state FROM {schema}.claims WHERE slot = {schema}.slot_of(r.id) AND token = r.token) IS DISTINCT FROM 1
+		WHERE (SELECT state = 1 OR (` + hasMarker + ` AND r.expires_at > statement_timestamp())
+			FROM {schema}.claims WHERE slot = {schema}.slot_of(r.id) AND token = r.token) IS NOT TRUE
 		LIMIT $1 FOR UPDATE SKIP LOCKED
 	))`
 
