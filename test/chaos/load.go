@@ -223,7 +223,8 @@ func (l *load) insist(ctx context.Context, j job) (stored bool, _ error) {
 		case !mayPass(err):
 			return false, fmt.Errorf("%s got an answer that no fault explains: %w", j.Key, err)
 		case !pause.For(ctx, rand.N(min(attempt*40*time.Millisecond, 400*time.Millisecond))):
-			return false, fmt.Errorf("%s is stuck after %d attempts, which ended in:\n%w", j.Key, attempt, errors.Join(append(earlier, err)...))
+			return false, fmt.Errorf("%s is stuck after %d attempts, which ended in:\n%w\n%s",
+				j.Key, attempt, errors.Join(append(earlier, err)...), l.holdersOf(ctx, j.Key))
 		}
 		earlier = append(earlier[max(0, len(earlier)-20):], err)
 	}
