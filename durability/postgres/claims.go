@@ -22,10 +22,10 @@ const changeOne = `
 
 // claimOne is changeOne for a claim. change_claim would take over a marked claim that is [stillRenewed],
 // and so it is not asked about that, nor about a running one whose seal may commit at any moment.
-var claimOne = `
+const claimOne = `
 	WITH held AS (
 		SELECT fingerprint FROM {schema}.claims
-		WHERE slot = {schema}.slot_of($2) AND id = $2 AND token <> $3 AND (state = 1 OR ` + hasMarker + `) AND ` + stillRenewed("claims") + `
+		WHERE slot = {schema}.slot_of($2) AND id = $2 AND token <> $3 AND (state = 1 OR ` + hasMarker + `) AND ` + stillRenewed + `
 	)
 	SELECT 2, 1::int2, fingerprint, NULL::bytea, NULL::text FROM held
 	UNION ALL` + changeOne + ` WHERE NOT EXISTS (SELECT FROM held)`

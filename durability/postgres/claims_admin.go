@@ -11,7 +11,7 @@ import (
 	"github.com/gulobus/gulo/dedup"
 )
 
-const statusOfClaim = `{schema}.claim_status(c.id, c.token, c.state, c.at_most_once, c.expires_at, c.window_span)`
+const statusOfClaim = `{schema}.claim_status(claims.id, claims.token, claims.state, claims.at_most_once, claims.expires_at, claims.window_span)`
 
 // FindClaims implements dedup.Store.
 func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.ClaimInfo, error) {
@@ -33,13 +33,13 @@ func (s *Store) FindClaims(ctx context.Context, key string, limit int) ([]dedup.
 		}
 		return err
 	}, `
-		SELECT c.id, status.state, status.until, c.claimed_at, CASE WHEN c.state <> 1 THEN c.expires_at - c.window_span END,
-			c.tenant, c.caller, c.operation, c.client_key, CASE WHEN status.state = 4 THEN c.reply END, coalesce(c.fingerprint, '') <> ''
+		SELECT claims.id, status.state, status.until, claims.claimed_at, CASE WHEN claims.state <> 1 THEN claims.expires_at - claims.window_span END,
+			claims.tenant, claims.caller, claims.operation, claims.client_key, CASE WHEN status.state = 4 THEN claims.reply END, coalesce(claims.fingerprint, '') <> ''
 		FROM (
 			SELECT * FROM {schema}.claims WHERE slot BETWEEN $1 AND $2 AND convert_to(client_key, pg_client_encoding()) = $3
 			ORDER BY claimed_at DESC LIMIT $4
-		) AS c, `+statusOfClaim+` AS status
-		ORDER BY c.claimed_at DESC`,
+		) AS claims, `+statusOfClaim+` AS status
+		ORDER BY claims.claimed_at DESC`,
 		slotParam(first), slotParam(last), []byte(s.storable.description(key)), max(limit, 0))
 }
 
@@ -54,7 +54,7 @@ func (s *Store) ForceClaim(ctx context.Context, id dedup.ID, action dedup.Action
 		t.add(`SELECT FROM {schema}.claims WHERE slot = {schema}.slot_of($1) AND id = $1 FOR UPDATE`, id[:])
 		// The new token tells the old owner that the settlement is not its own.
 		t.add(`
-			UPDATE {schema}.claims AS c SET token = $2, state = 3, reply = NULL, expires_at = statement_timestamp() + window_span
+			UPDATE {schema}.claims SET token = $2, state = 3, reply = NULL, expires_at = statement_timestamp() + window_span
 			WHERE slot = {schema}.slot_of($1) AND id = $1 AND (`+statusOfClaim+`).state IN (5, 6)`, id[:], rand.Int64()).Exec(countInto(&changed))
 	default:
 		return false, fmt.Errorf("a claim can be forced only with ActionRelease or ActionSettle, not action %d", action)

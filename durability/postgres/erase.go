@@ -14,8 +14,8 @@ import (
 const (
 	eraseReplies = `
 		WITH page AS MATERIALIZED (
-			SELECT slot, c.state = 1 AND (` + statusOfClaim + `).state = 1 AS running, c.state IN (2, 4) AND reply NOT IN ('', $5::bytea) AS answers
-			FROM (SELECT * FROM {schema}.claims WHERE slot > $1::text::uuid AND tenant = $2 AND $3 IN ('', caller) ORDER BY slot LIMIT 1000) AS c
+			SELECT slot, claims.state = 1 AND (` + statusOfClaim + `).state = 1 AS running, claims.state IN (2, 4) AND reply NOT IN ('', $5::bytea) AS answers
+			FROM (SELECT * FROM {schema}.claims WHERE slot > $1::text::uuid AND tenant = $2 AND $3 IN ('', caller) ORDER BY slot LIMIT 1000) AS claims
 		), erased AS (
 			UPDATE {schema}.claims SET state = CASE state WHEN 2 THEN 3 ELSE state END, reply = CASE state WHEN 4 THEN $5::bytea END
 			WHERE slot = ANY (ARRAY(SELECT slot FROM page WHERE answers AND NOT $4)) AND state IN (2, 4)

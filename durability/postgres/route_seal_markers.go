@@ -20,13 +20,10 @@ const (
 	hasMarker = `claims.state = 3 AND length(claims.reply) > 0`
 	// ownedAndMarked does not wait for a route's open transaction, since it sees that claim as running.
 	ownedAndMarked = ` WHERE claims.slot = ANY (ARRAY[asked.slot]) AND claims.token = asked.token AND ` + hasMarker
+	// stillRenewed is true while the last renewal that a claim got as a running one lasts. A seal's
+	// times are fixed before its commit, so after a slow commit only that shows that the route is at work.
+	stillRenewed = `(SELECT expires_at > clock_timestamp() FROM {schema}.claim_renewals WHERE id = claims.id AND token = claims.token) IS TRUE`
 )
-
-// stillRenewed is true while the last renewal that a claim got as a running one lasts. A seal's
-// times are fixed before its commit, so after a slow commit only that shows that the route is at work.
-func stillRenewed(claim string) string {
-	return `(SELECT expires_at > clock_timestamp() FROM {schema}.claim_renewals WHERE id = ` + claim + `.id AND token = ` + claim + `.token) IS TRUE`
-}
 
 var (
 	replaceMarkers = forRows(`
@@ -45,7 +42,7 @@ var (
 	overdueMarkers = forRows(`
 		SELECT asked.place FROM {schema}.claims, (SELECT unnest($1::uuid[]), unnest($2::int8[])) AS asked (slot, place)
 		WHERE claims.slot = ANY (ARRAY[asked.slot]) AND ` + hasMarker + ` AND claims.reply <= ` + markerAfter + `interval '0'))
-			AND NOT ` + stillRenewed("claims"))
+			AND NOT ` + stillRenewed)
 )
 
 // placedChange is a change and its position among the caller's.

@@ -13,15 +13,15 @@ import (
 	"github.com/gulobus/gulo/internal/migration"
 )
 
-var freeClaim = `c.expires_at <= statement_timestamp() AND (c.state <> 1 OR (` + statusOfClaim + `).state >= 6)
-	AND (c.state = 3 AND length(c.reply) > 0 AND ` + stillRenewed("c") + `) IS NOT TRUE`
+const freeClaim = `claims.expires_at <= statement_timestamp() AND (claims.state <> 1 OR (` + statusOfClaim + `).state >= 6)
+	AND (` + hasMarker + ` AND ` + stillRenewed + `) IS NOT TRUE`
 
 // sweepClaims asks again once it has the lock, which a renewal may have held a moment before.
-var sweepClaims = `
+const sweepClaims = `
 	WITH swept AS (
-		DELETE FROM {schema}.claims AS c
+		DELETE FROM {schema}.claims
 		WHERE ctid = ANY (ARRAY(
-			SELECT ctid FROM {schema}.claims AS c
+			SELECT ctid FROM {schema}.claims
 			WHERE sweep_at BETWEEN $1 AND statement_timestamp() AND ` + freeClaim + `
 			ORDER BY sweep_at LIMIT $2 FOR UPDATE SKIP LOCKED
 		)) AND ` + freeClaim + `
